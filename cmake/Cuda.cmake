@@ -1,0 +1,1 @@
+# pi::cuda, the compiled GPU kernels.

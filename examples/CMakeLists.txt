@@ -1,0 +1,1 @@
+# The programs, and the code that they share.

@@ -1,0 +1,142 @@
+// Reads GGUF, versions 2 and 3, and PowerInfer's variant of it, which differs only in its first four bytes.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "pi/io/checkpoint.hpp"
+#include "pi/io/impostor.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+static_assert(std::endian::native == std::endian::little, "model files are used in place, and are little-endian");
+
+enum class GgufValue : std::uint8_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
+
+inline constexpr std::uint32_t gguf_default_alignment = 32;
+
+class GgufCursor {
+ public:
+  GgufCursor(std::filesystem::path path, std::string_view bytes) : path_(std::move(path)), bytes_(bytes) {}
+
+  std::size_t offset() const { return offset_; }
+
+  std::string_view take(std::uint64_t size) {
+    if (size > bytes_.size() - offset_) refuse_cut_off(path_, "its header does");
+    offset_ += size;
+    return bytes_.substr(offset_ - size, size);
+  }
+
+  template <class T>
+  T read() {
+    T value;
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    return value;
+  }
+
+  // A count of entries. The largest vocabularies have about 500,000 merges.
+  std::uint64_t count() {
+    const auto count = read<std::uint64_t>();
+    if (count > entries_left_) throw Error("{}: the header claims {} entries; it is damaged", path_.string(), count);
+    entries_left_ -= count;
+    return count;
+  }
+
+  std::string string() { return std::string(take(read<std::uint64_t>())); }
+
+  nlohmann::json value(std::uint32_t type, int depth = 0) {
+    switch (static_cast<GgufValue>(std::min(type, 255U))) {
+      case GgufValue::u8: return read<std::uint8_t>();
+      case GgufValue::i8: return read<std::int8_t>();
+      case GgufValue::u16: return read<std::uint16_t>();
+      case GgufValue::i16: return read<std::int16_t>();
+      case GgufValue::u32: return read<std::uint32_t>();
+      case GgufValue::i32: return read<std::int32_t>();
+      case GgufValue::u64: return read<std::uint64_t>();
+      case GgufValue::i64: return read<std::int64_t>();
+      case GgufValue::f32: return read<float>();
+      case GgufValue::f64: return read<double>();
+      case GgufValue::boolean: return read<std::uint8_t>() != 0;
+      case GgufValue::string: return string();
+      case GgufValue::array: return array(depth);
+    }
+    throw Error("{}: the header has a value of unknown type {}; it is damaged", path_.string(), type);
+  }
+
+ private:
+  nlohmann::json array(int depth) {
+    if (depth == 4) throw Error("{}: the header nests arrays too deeply; it is damaged", path_.string());
+    const auto type = read<std::uint32_t>();
+    auto items = nlohmann::json::array();
+    for (auto left = count(); left > 0; --left) items.push_back(value(type, depth + 1));
+    return items;
+  }
+
+  std::filesystem::path path_;
+  std::string_view bytes_;
+  std::size_t offset_ = 0;
+  std::uint64_t entries_left_ = 1U << 22;
+};
+
+inline Container read_gguf_signature(GgufCursor& cursor, const std::string& path) {
+  const std::string_view magic = cursor.take(4);
+  if (magic != "GGUF" && magic != "PWRI") throw Error("{}: not a GGUF file", path);
+  const auto version = cursor.read<std::uint32_t>();
+  if (version >= 1U << 24) throw Error("{}: big-endian GGUF is not supported", path);
+  if (version != 2 && version != 3) throw Error("{}: GGUF version {} is not supported, only 2 and 3", path, version);
+  return magic == "GGUF" ? Container::gguf : Container::powerinfer;
+}
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+inline Checkpoint read_gguf(const std::filesystem::path& path) {
+  const auto file = std::make_shared<const detail::MappedFile>(path);
+  detail::refuse_impostor(path, file->text());
+  detail::GgufCursor cursor(path, file->text());
+  Checkpoint checkpoint{detail::read_gguf_signature(cursor, path.string()), Metadata(path.string()), {}, {file}, {}};
+
+  const auto tensor_count = cursor.count();
+  for (auto left = cursor.count(); left > 0; --left) {
+    const std::string key = cursor.string();
+    checkpoint.metadata.set(key, cursor.value(cursor.read<std::uint32_t>()));
+  }
+
+  std::vector<std::pair<std::string, std::uint64_t>> offsets;
+  for (auto left = tensor_count; left > 0; --left) {
+    const std::string name = cursor.string();
+    const auto [entry, fresh] = checkpoint.tensors.try_emplace(name);
+    if (!fresh) throw Error("{}: the tensor {:?} appears twice", path.string(), name);
+    const auto rank = cursor.read<std::uint32_t>();
+    if (rank > 4) throw Error("{}: the tensor {:?} has {} dimensions; it is damaged", path.string(), name, rank);
+    for (std::uint32_t axis = 0; axis < rank; ++axis) entry->second.extents.push_back(cursor.read<std::int64_t>());
+    entry->second.type = cursor.read<std::uint32_t>();
+    offsets.emplace_back(name, cursor.read<std::uint64_t>());
+  }
+
+  const auto alignment = checkpoint.metadata.get("general.alignment", detail::gguf_default_alignment);
+  if (alignment == 0 || alignment % 8 != 0) throw Error("{}: general.alignment is {}", path.string(), alignment);
+  const auto data = file->bytes().subspan(std::min(detail::round_up(cursor.offset(), alignment), file->bytes().size()));
+  for (const auto& [name, offset] : offsets) {
+    StoredTensor& tensor = checkpoint.tensors.at(name);
+    const std::string what = fmt::format("{}: the tensor {:?}", path.string(), name);
+    if (offset % alignment != 0) throw Error("{} is not aligned; the file is damaged", what);
+    tensor.bytes = data.subspan(std::min<std::uint64_t>(offset, data.size()));
+    if (const auto* type = detail::find_stored_type(tensor.type)) {
+      const auto size = static_cast<std::size_t>(detail::stored_size(*type, tensor.extents, what));
+      if (size > tensor.bytes.size()) detail::refuse_cut_off(path, fmt::format("the tensor {:?} does", name));
+      tensor.bytes = tensor.bytes.first(size);
+    }
+  }
+  return checkpoint;
+}
+
+}  // namespace pi::inline PI_ISA

@@ -1,0 +1,130 @@
+// A model's settings: GGUF's key/value section, or a JSON file of a Hugging Face folder. Reads are typed, and a
+// missing or mistyped key is reported with the file that it came from.
+#pragma once
+
+#include <cmath>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "pi/core/error.hpp"
+#include "pi/io/encoding.hpp"
+#include "pi/io/impostor.hpp"
+#include "pi/io/mapped_file.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+// Nesting is limited because copying and printing JSON recurse. Real files are under ten levels deep.
+inline nlohmann::json parse_json(std::string_view text, const std::string& origin) {
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '\\') ++at;
+    if (c == '"') quoted = !quoted;
+    if (!quoted) depth += static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}');
+    if (depth > 64) throw Error("{}: JSON nested more than 64 levels deep", origin);
+  }
+  try {
+    return nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/false);
+  } catch (const nlohmann::json::parse_error& error) {
+    throw Error("{}: not valid JSON at byte {}", origin, error.byte);
+  } catch (const nlohmann::json::exception&) {
+    throw Error("{}: holds a number that is out of range", origin);
+  }
+}
+
+// The value as a T, if it is one. Unlike json::get, this neither truncates nor wraps numbers.
+template <class T>
+std::optional<T> json_as(const nlohmann::json& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    if (value.is_boolean()) return value.get<bool>();
+  } else if constexpr (std::is_integral_v<T>) {
+    const double number = value.is_number() ? value.get<double>() : 0.5;
+    const bool whole = number == std::floor(number) && std::abs(number) <= 0x1p53;
+    if (whole && std::in_range<T>(static_cast<std::int64_t>(number))) return static_cast<T>(number);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    if (value.is_number()) return value.get<T>();
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    if (value.is_string()) return value.get<std::string>();
+  } else if (value.is_array()) {
+    T items;
+    items.reserve(value.size());
+    for (const auto& element : value) {
+      auto item = json_as<typename T::value_type>(element);
+      if (!item) return std::nullopt;
+      items.push_back(*std::move(item));
+    }
+    return items;
+  }
+  return std::nullopt;
+}
+
+template <class T>
+constexpr std::string_view json_kind = std::is_same_v<T, bool>          ? "true or false"
+                                       : std::is_integral_v<T>          ? "a whole number in range"
+                                       : std::is_floating_point_v<T>    ? "a number"
+                                       : std::is_same_v<T, std::string> ? "a string"
+                                                                        : "a list of the right type";
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+class Metadata {
+ public:
+  // `origin` names the file in errors.
+  explicit Metadata(std::string origin = "metadata", nlohmann::json values = nlohmann::json::object())
+      : origin_(std::move(origin)), values_(std::move(values)) {
+    if (!values_.is_object()) throw Error("{}: expected a JSON object", origin_);
+  }
+
+  static Metadata read_json(const std::filesystem::path& path) {
+    const detail::MappedFile file(path);
+    detail::refuse_impostor(path, file.text());
+    return Metadata(path.string(), detail::parse_json(detail::decode_marked_text(file.text()), path.string()));
+  }
+
+  // A null value counts as absent.
+  bool contains(const std::string& key) const {
+    const auto found = values_.find(key);
+    return found != values_.end() && !found->is_null();
+  }
+
+  // T is bool, a number type, std::string, or a std::vector of those.
+  template <class T>
+  T get(const std::string& key) const {
+    if (!contains(key)) throw Error("{}: the key '{}' is missing", origin_, key);
+    auto value = detail::json_as<T>(values_.at(key));
+    if (!value) throw Error("{}: '{}' must be {}", origin_, key, detail::json_kind<T>);
+    return *std::move(value);
+  }
+
+  template <class T>
+  T get(const std::string& key, T fallback) const {
+    return contains(key) ? get<T>(key) : std::move(fallback);
+  }
+
+  // The nested object under `key`; empty if there is none.
+  Metadata section(const std::string& key) const {
+    return Metadata(origin_ + ": " + key, contains(key) ? values_.at(key) : nlohmann::json::object());
+  }
+
+  void set(const std::string& key, nlohmann::json value) { values_[key] = std::move(value); }
+  void erase(const std::string& key) { values_.erase(key); }
+  void update(const Metadata& other) { values_.update(other.values_); }
+
+  const nlohmann::json& json() const { return values_; }
+  const std::string& origin() const { return origin_; }
+
+ private:
+  std::string origin_;
+  nlohmann::json values_;
+};
+
+}  // namespace pi::inline PI_ISA
