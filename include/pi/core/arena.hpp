@@ -1,0 +1,83 @@
+// Scratch memory for one session. Allocation is first fit, so a step that is repeated gets the same addresses,
+// which is what lets it be captured as a graph.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "pi/core/tensor.hpp"
+#include "pi/core/units.hpp"
+
+namespace pi::inline PI_ISA {
+
+// Memory on some device, freed with the last copy of the pointer.
+using Buffer = std::shared_ptr<std::byte>;
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+inline Buffer allocate_host(Bytes size) {
+  static constexpr std::align_val_t cache_line{64};
+  return {static_cast<std::byte*>(::operator new(static_cast<std::size_t>(size), cache_line)),
+          [](std::byte* data) { ::operator delete(data, cache_line); }};
+}
+
+class Arena {
+ public:
+  static constexpr Bytes alignment = 256;
+
+  // Memory is taken from `allocate` as it is needed, at least `chunk_size` at a time, and kept.
+  Arena(std::function<Buffer(Bytes)> allocate, Bytes chunk_size)
+      : allocate_(std::move(allocate)), chunk_size_(chunk_size) {}
+
+  Buffer take(Bytes size) {
+    size = round_up(std::max<Bytes>(size, 1), alignment);
+    for (Chunk& chunk : chunks_) {
+      if (Buffer found = chunk.take(size)) return found;
+    }
+    const Bytes grown = std::max(size, chunk_size_);
+    return chunks_.emplace_back(Chunk{allocate_(grown), grown, {}}).take(size);
+  }
+
+  // Rows start on cache lines.
+  template <class D, class T = float>
+  Tensor<D, T> tensor(int rows, int columns) {
+    const Bytes row_bytes = round_up(columns * Bytes{sizeof(T)}, 64);
+    return {std::reinterpret_pointer_cast<T>(take(rows * row_bytes)), rows, columns, row_bytes / Bytes{sizeof(T)}};
+  }
+
+ private:
+  struct Lease {
+    Bytes begin, end;
+    std::weak_ptr<Buffer> holder;
+  };
+
+  struct Chunk {
+    Buffer memory;
+    Bytes size;
+    std::vector<Lease> leases;  // by address
+
+    Buffer take(Bytes wanted) {
+      std::erase_if(leases, [](const Lease& lease) { return lease.holder.expired(); });
+      Bytes begin = 0;
+      auto next = leases.begin();
+      for (; next != leases.end() && next->begin - begin < wanted; ++next) begin = next->end;
+      if (begin + wanted > size) return nullptr;
+      const auto holder = std::make_shared<Buffer>(memory);
+      leases.insert(next, {begin, begin + wanted, holder});
+      return {holder, memory.get() + begin};
+    }
+  };
+
+  std::function<Buffer(Bytes)> allocate_;
+  Bytes chunk_size_;
+  std::vector<Chunk> chunks_;
+};
+
+}  // namespace pi::detail::inline PI_ISA

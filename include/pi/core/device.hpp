@@ -1,0 +1,115 @@
+// What a layer may ask of a device. Layers are written once against this; Cpu and Cuda provide it.
+//
+// A device has three parts: itself, shared by everything that runs on it; a Store, which holds one model's weights;
+// and a Queue, through which one session issues operations. Operations only enqueue work, and keep their order.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "pi/core/activation.hpp"
+#include "pi/core/arena.hpp"
+#include "pi/core/heads.hpp"
+#include "pi/core/row.hpp"
+#include "pi/core/tensor.hpp"
+#include "pi/core/weight_view.hpp"
+
+namespace pi::inline PI_ISA {
+
+// Weights on a device, bound to the kernels for their format.
+template <class D>
+struct Matrix {
+  const typename D::Kernels* kernels = nullptr;
+  const std::byte* data = nullptr;
+  int rows = 0;
+  int columns = 0;
+  Bytes stride = 0;
+  const std::int32_t* order = nullptr;  // where each row is, on a device that picks rows instead of copying them
+
+  explicit operator bool() const { return rows > 0 && columns > 0; }
+};
+
+enum class Write : std::uint8_t { replace, add };
+
+// out = x * matrix^T + bias, or out += the same.
+template <class D>
+struct Product {
+  Matrix<D> matrix;
+  const float* bias = nullptr;
+  Tensor<D> out;
+  Write write = Write::replace;
+};
+
+// Some of an FFN's neurons. Neuron i has the value activation(gate_i . x) * (up_i . x), and adds that multiple of its
+// part of `down` to the output.
+template <class D>
+struct Neurons {
+  Matrix<D> gate, up, down;
+  bool down_by_neuron = false;  // a row per neuron, so that neurons can be skipped; otherwise a column
+  Activation activation;
+
+  int count() const { return gate.rows; }
+};
+
+class CpuQueue;
+
+// Work for the CPU in the middle of a step. It must fill `out`. A captured step keeps the job and runs it again.
+using HostJob = std::function<void(CpuQueue& host, Tensor<Cpu> x, Selection<Cpu> selection, Tensor<Cpu> out)>;
+
+// Fills a tensor from a step's rows alone, before anything else in the step runs.
+using Feed = std::function<void(std::span<const Row> rows, Tensor<Cpu> out)>;
+
+// The most that a session will ask of its queue.
+struct QueueLimits {
+  int rows = 1;
+  Bytes scratch = 0;
+};
+
+template <class Q, class D>
+concept DeviceQueue = requires(Q queue, Tensor<D> x, Selection<D> selection, int size, float value, const float* vector,
+                               const std::int32_t* indices, std::span<const Product<D>> products, Neurons<D> neurons,
+                               Heads heads, KeyValues cache, HostJob job, Feed feed, typename Q::Ticket ticket,
+                               std::span<const Row> rows, std::function<Tensor<D>()> pass, bool repeatable) {
+  // Runs `pass` on these rows and waits for its result. A repeatable pass may be recorded once and replayed.
+  { queue.run(rows, pass, repeatable) } -> std::same_as<Tensor<Cpu>>;
+
+  { queue.tensor(size, size) } -> std::same_as<Tensor<D>>;
+  { queue.feed(size, feed) } -> std::same_as<Tensor<D>>;
+  { queue.download(x) } -> std::same_as<Tensor<Cpu>>;   // waits, so not for a repeatable pass
+  { queue.output_rows(x) } -> std::same_as<Tensor<D>>;  // those that want logits
+
+  { queue.rms_norm(x, vector, value) } -> std::same_as<Tensor<D>>;
+  queue.activate(x, Activation{});
+  queue.multiply(products, x);
+
+  // Rotates queries and keys, stores keys and values in the rows' slots, and attends to the slots they see.
+  { queue.attend(x, x, x, heads, cache) } -> std::same_as<Tensor<D>>;
+
+  // Chooses each i below `size` whose score, in column indices[i] (or i, with no indices), reaches a threshold.
+  { queue.select(x, value, indices, size) } -> std::same_as<Selection<D>>;
+
+  // Adds the selected neurons' output to the last argument, and returns every neuron's value.
+  { queue.feed_forward(neurons, x, selection, x) } -> std::same_as<Tensor<D>>;
+
+  // Hands work to the CPU, and takes its result of `size` columns. What is enqueued in between overlaps it.
+  { queue.start(x, selection, size, job) } -> std::same_as<typename Q::Ticket>;
+  queue.join(ticket, x, Write::add);
+};
+
+template <class D>
+concept Device = std::copyable<D> && DeviceQueue<typename D::Queue, D> &&
+                 std::constructible_from<typename D::Queue, D, QueueLimits> &&
+                 std::constructible_from<typename D::Store, D, Bytes> &&
+                 requires(const D device, typename D::Store store, const typename D::Kernels* kernels, WeightView view,
+                          std::span<const std::int32_t> order, std::span<const float> vector, Bytes size) {
+                   { D::has_own_memory } -> std::convertible_to<bool>;
+                   { device.host() } -> std::same_as<const Cpu&>;
+                   { device.allocate(size) } -> std::same_as<Buffer>;
+                   { store.place(kernels, view, order) } -> std::same_as<Matrix<D>>;
+                   { store.place(vector) } -> std::same_as<const float*>;
+                 };
+
+}  // namespace pi::inline PI_ISA

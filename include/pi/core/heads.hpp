@@ -1,0 +1,29 @@
+// The shape of an attention layer, as the kernels of every device see it.
+#pragma once
+
+#include <cstdint>
+
+#include "pi/core/half.hpp"
+
+namespace pi {
+
+// Which of a head's d values are rotated together: (2j, 2j + 1), or (j, j + d/2).
+enum class RopeStyle : std::uint8_t { none, adjacent, neox };
+
+struct Heads {
+  int count = 0;
+  int key_count = 0;  // query head h uses key/value head h / (count / key_count)
+  int size = 0;
+  float scale = 1;  // of the scores
+  RopeStyle rope = RopeStyle::none;
+  const float* frequencies = nullptr;  // [size / 2] radians per position, on the device
+};
+
+// One layer's part of a session's cache, on the device.
+struct KeyValues {
+  Half* keys = nullptr;    // [key heads, slots, head size]
+  Half* values = nullptr;  // the same
+  int slots = 0;
+};
+
+}  // namespace pi

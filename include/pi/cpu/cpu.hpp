@@ -1,0 +1,86 @@
+// The CPU as a device. It uses weights where they lie, so a mapped file is never copied.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "pi/core/device.hpp"
+#include "pi/core/thread_pool.hpp"
+#include "pi/cpu/kernels/scalar.hpp"
+#include "pi/cpu/processor.hpp"
+#ifdef __x86_64__
+#include "pi/cpu/kernels/avx2.hpp"
+#include "pi/cpu/kernels/avx512.hpp"
+#endif
+
+namespace pi::inline PI_ISA {
+
+struct CpuOptions {
+  int threads = 0;  // 0: default_thread_count()
+  InstructionSet instruction_set = best_instruction_set();
+};
+
+// Copies share one pool of threads. Its queue is in cpu/queue.hpp.
+class Cpu {
+ public:
+  using Kernels = detail::RowKernels;
+  using Queue = CpuQueue;
+  static constexpr bool has_own_memory = false;
+
+  // Matrices are not copied: what they point to must outlive the store.
+  class Store {
+   public:
+    Store(const Cpu& /*device*/, Bytes /*size*/) {}
+
+    // With an `order`, row i of the result is row order[i] of the view.
+    Matrix<Cpu> place(const Kernels* kernels, const WeightView& view, std::span<const std::int32_t> order = {}) {
+      if (order.empty()) return {kernels, view.data, view.rows, view.columns, view.stride};
+      return {kernels, view.data, static_cast<int>(order.size()), view.columns, view.stride, place(order)};
+    }
+
+    template <class T>
+    const T* place(std::span<const T> values) {
+      if (values.empty()) return nullptr;
+      const auto copy = std::make_shared<const std::vector<T>>(values.begin(), values.end());
+      vectors_.push_back(copy);
+      return copy->data();
+    }
+
+   private:
+    std::vector<std::shared_ptr<const void>> vectors_;
+  };
+
+  explicit Cpu(const CpuOptions& options = {})
+      : instruction_set_(options.instruction_set),
+        pool_(std::make_shared<detail::ThreadPool>(options.threads != 0 ? options.threads : default_thread_count())) {
+    if (instruction_set_ > best_instruction_set()) throw Error("this processor has no {}", to_string(instruction_set_));
+  }
+
+  template <Quant Q>
+  const Kernels* kernels() const {
+#ifdef __x86_64__
+    if constexpr (detail::avx2::Tuned<Q>) {
+      if (instruction_set_ == InstructionSet::avx512) return &detail::avx512::kernels<Q>;
+      if (instruction_set_ == InstructionSet::avx2) return &detail::avx2::kernels<Q>;
+    }
+#endif
+    return &detail::scalar::kernels<Q>;
+  }
+
+  static Buffer allocate(Bytes size) { return detail::allocate_host(size); }
+  const Cpu& host() const { return *this; }
+  const std::shared_ptr<detail::ThreadPool>& pool() const { return pool_; }
+
+  std::string name() const {
+    return fmt::format("{} thread{}, {}", pool_->size(), pool_->size() == 1 ? "" : "s", to_string(instruction_set_));
+  }
+
+ private:
+  InstructionSet instruction_set_;
+  std::shared_ptr<detail::ThreadPool> pool_;
+};
+
+}  // namespace pi::inline PI_ISA

@@ -1,0 +1,52 @@
+// Float functions of whole vectors, at whatever width the user's compiler flags allow.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "pi/core/activation.hpp"
+#include "pi/core/tensor.hpp"  // before xsimd, to include <immintrin.h> without its warnings
+
+#include <xsimd/xsimd.hpp>
+
+namespace pi::detail::inline PI_ISA {
+
+using Batch = xsimd::batch<float>;
+
+template <class T>
+auto as_array(std::span<T> values) {
+  using Array = std::conditional_t<std::is_const_v<T>, const Eigen::ArrayXf, Eigen::ArrayXf>;
+  return Eigen::Map<Array>(values.data(), static_cast<Eigen::Index>(values.size()));
+}
+
+template <class Function>
+void transform_batches(std::span<float> values, const Function& function) {
+  for (; values.size() >= Batch::size; values = values.subspan(Batch::size)) {
+    function(Batch::load_unaligned(values.data())).store_unaligned(values.data());
+  }
+  if (values.empty()) return;
+  std::array<float, Batch::size> rest{};
+  std::ranges::copy(values, rest.begin());
+  function(Batch::load_unaligned(rest.data())).store_unaligned(rest.data());
+  std::copy_n(rest.begin(), values.size(), values.begin());
+}
+
+inline void activate(std::span<float> values, Activation activation) {
+  if (activation.kind == Activation::Kind::silu) {
+    transform_batches(values, [](Batch x) { return x / (Batch(1) + xsimd::exp(-x)); });
+  } else {
+    for (float& value : values) value = activation(value);
+  }
+}
+
+// values = softmax(scale * values)
+inline void softmax(std::span<float> values, float scale) {
+  const Batch peak(as_array(values).maxCoeff());
+  // The floor keeps weights out of the subnormal range, where arithmetic is many times slower.
+  transform_batches(values, [&](Batch x) { return xsimd::exp(xsimd::max(Batch(-60), (x - peak) * scale)); });
+  as_array(values) /= as_array(values).sum();
+}
+
+}  // namespace pi::detail::inline PI_ISA

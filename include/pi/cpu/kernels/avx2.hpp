@@ -1,0 +1,163 @@
+// The AVX2 vocabulary for the loops in rows.inl and panels.inl. It is compiled whatever the user's flags are, and
+// used only where the processor has it.
+#pragma once
+
+#include "pi/cpu/kernels/x86.hpp"
+
+#define PI_TARGET __attribute__((target("avx2,fma,f16c")))
+
+namespace pi::detail::inline PI_ISA::avx2 {
+
+using namespace x86;
+using Floats = __m256;
+using Ints = __m256i;
+inline constexpr int lanes = 8;
+inline constexpr int tile_tokens = 4;  // times two vectors of sums, in 16 registers
+
+PI_TARGET inline Floats splat(float value) { return _mm256_set1_ps(value); }
+PI_TARGET inline Ints splat(std::int32_t value) { return _mm256_set1_epi32(value); }
+PI_TARGET inline Floats load(const float* at) { return _mm256_loadu_ps(at); }
+PI_TARGET inline Ints load(const std::uint32_t* at) { return load_32(at); }
+PI_TARGET inline void store(float* at, Floats values) { _mm256_storeu_ps(at, values); }
+PI_TARGET inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+PI_TARGET inline Floats to_floats(Ints values) { return _mm256_cvtepi32_ps(values); }
+PI_TARGET inline Floats widen(__m128i bytes) { return to_floats(_mm256_cvtepi8_epi32(bytes)); }
+
+// 32 weights, which are `values` times `scale`.
+struct Run {
+  Floats values[4];
+  float scale = 1;
+};
+
+PI_TARGET inline Run load_run(const float* at, int /*index*/) {
+  return {{load(at), load(at + 8), load(at + 16), load(at + 24)}};
+}
+
+PI_TARGET inline Run load_run(const Half* at, int /*index*/) {
+  Run run;
+  for (int i = 0; i < 4; ++i) run.values[i] = _mm256_cvtph_ps(load_16(at + 8 * i));
+  return run;
+}
+
+PI_TARGET inline Run load_run(const BF16::Block* at, int /*index*/) {
+  Run run;
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    run.values[i] = _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_16(at + 8 * i)), 16));
+  }
+  return run;
+}
+
+PI_TARGET inline Run load_run(const Q8_0::Block* block, int /*index*/) {
+  const std::int8_t* at = block->values;
+  return {{widen(load_8(at)), widen(load_8(at + 8)), widen(load_8(at + 16)), widen(load_8(at + 24))}, scale_of(*block)};
+}
+
+PI_TARGET inline Run load_run(const Q4_0::Block* block, int /*index*/) {
+  // Flipping its top bit makes a nibble two's complement; it is then converted at the top of a 32-bit lane.
+  const Ints bytes = _mm256_broadcastsi128_si256(load_16(block->nibbles)) ^ _mm256_set1_epi8(-0x78);
+  const Ints low = _mm256_slli_epi16(bytes, 4) & _mm256_set1_epi8(-16), high = bytes & _mm256_set1_epi8(-16);
+  const Ints first = _mm256_slli_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), 24) | splat(0x808080);
+  const Ints second = first | splat(8 << 24);
+  return {{to_floats(_mm256_shuffle_epi8(low, first)), to_floats(_mm256_shuffle_epi8(low, second)),
+           to_floats(_mm256_shuffle_epi8(high, first)), to_floats(_mm256_shuffle_epi8(high, second))},
+          scale_of(*block) * 0x1p-28F};
+}
+
+PI_TARGET inline Run load_run(const Q6_K::Block* block, int index) {
+  const Ints bytes = _mm256_sub_epi8(unpack_run(*block, index), _mm256_set1_epi8(32));
+  Run run{{}, scale_of(*block)};
+  for (int half = 0; half < 2; ++half) {
+    const __m128i part = half == 0 ? _mm256_castsi256_si128(bytes) : _mm256_extracti128_si256(bytes, 1);
+    const Floats subscale = splat(static_cast<float>(block->subscales[index / 16 + half]));
+    run.values[2 * half] = widen(part) * subscale;
+    run.values[2 * half + 1] = widen(_mm_unpackhi_epi64(part, part)) * subscale;
+  }
+  return run;
+}
+
+// Sums the products of a block's weights and activations, four to a lane and step.
+template <class Q>
+struct BlockSum;
+
+// Eight steps of nibbles fit in 16 bits, so they are widened only at the end.
+template <>
+struct BlockSum<Q4_0> {
+  PI_TARGET static Ints begin(std::int32_t /*offset*/) { return _mm256_setzero_si256(); }
+  PI_TARGET static Ints step(Ints sums, Ints weights, Ints x) {
+    return _mm256_add_epi16(sums, _mm256_maddubs_epi16(weights, x));
+  }
+  PI_TARGET static Ints end(Ints sums, Ints offset) {
+    return _mm256_add_epi32(_mm256_madd_epi16(sums, _mm256_set1_epi16(1)), offset);
+  }
+  static constexpr std::uint32_t flip = 0;
+};
+
+// The instruction wants one side unsigned, so the weights' signs move to the activations.
+template <>
+struct BlockSum<Q8_0> {
+  PI_TARGET static Ints begin(std::int32_t /*offset*/) { return _mm256_setzero_si256(); }
+  PI_TARGET static Ints step(Ints sums, Ints weights, Ints x) {
+    const Ints pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights));
+    return _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  }
+  PI_TARGET static Ints end(Ints sums, Ints /*offset*/) { return sums; }
+  static constexpr std::uint32_t flip = 0;
+};
+
+PI_TARGET inline Ints load_pair(const void* first, const void* second) {
+  return _mm256_set_m128i(load_16(second), load_16(first));
+}
+
+// Lanes 0 to 3 get `first`, and the rest `second`.
+PI_TARGET inline Floats splat_pair(float first, float second) {
+  return _mm256_blend_ps(splat(first), splat(second), 0xF0);
+}
+
+// Adds to `sums` the products of 128 weights, from value `index` of `blocks` on, and group `group` of x.
+template <class Block>
+PI_TARGET inline Floats dot_group(const Block* blocks, int /*index*/, const Int8Rows& x, int group, Floats sums) {
+  constexpr bool nibbles = std::same_as<Block, Q4_0::Block>;
+  using Sum = BlockSum<std::conditional_t<nibbles, Q4_0, Q8_0>>;
+  Floats products[2];
+#pragma GCC unroll 2
+  for (int pair = 0; pair < 2; ++pair, blocks += 2) {
+    Ints low, high;
+    if constexpr (nibbles) {
+      const Ints both = load_pair(blocks[0].nibbles, blocks[1].nibbles);
+      low = both & _mm256_set1_epi8(15), high = _mm256_srli_epi16(both, 4) & _mm256_set1_epi8(15);
+    } else {
+      low = load_pair(blocks[0].values, blocks[1].values);
+      high = load_pair(blocks[0].values + 16, blocks[1].values + 16);
+    }
+    const int at = 4 * group + 2 * pair;
+    const std::int8_t* values = x.values + Int8Rows::group_size * group + 32 * pair;
+    const Ints total = Sum::step(Sum::step(Sum::begin(0), low, load_32(values)), high, load_32(values + 64));
+    const Ints offsets = _mm256_blend_epi32(splat(x.offsets[at]), splat(x.offsets[at + 1]), 0xF0);
+    products[pair] = to_floats(Sum::end(total, offsets & _mm256_setr_epi32(-1, 0, 0, 0, -1, 0, 0, 0))) *
+                     splat_pair(scale_of(blocks[0]) * x.scales[at], scale_of(blocks[1]) * x.scales[at + 1]);
+  }
+  return sums + (products[0] + products[1]);
+}
+
+PI_TARGET inline Floats dot_group(const Q6_K::Block* block, int index, const Int8Rows& x, int group, Floats sums) {
+  Floats group_sums = splat(0.0F);
+#pragma GCC unroll 4
+  for (int run = 0; run < 4; ++run, index += 32) {
+    const std::int8_t* at = x.values + Int8Rows::group_size * group + 16 * run;
+    const Ints values = load_pair(at, at + 64);
+    const Ints pairs = _mm256_sub_epi16(_mm256_maddubs_epi16(unpack_run(*block, index), values),
+                                        _mm256_maddubs_epi16(_mm256_set1_epi8(32), values));
+    const Ints subscales = _mm256_set_m128i(_mm_set1_epi16(block->subscales[index / 16 + 1]),
+                                            _mm_set1_epi16(block->subscales[index / 16]));
+    group_sums = fma(to_floats(_mm256_madd_epi16(pairs, subscales)), splat(x.scales[4 * group + run]), group_sums);
+  }
+  return fma(group_sums, splat(scale_of(*block)), sums);
+}
+
+#include "pi/cpu/kernels/panels.inl"
+#include "pi/cpu/kernels/rows.inl"
+
+}  // namespace pi::detail::inline PI_ISA::avx2
+
+#undef PI_TARGET

@@ -1,0 +1,98 @@
+// What this machine's processor offers: its instruction sets, and the cores worth using.
+#pragma once
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <set>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "pi/core/units.hpp"
+
+namespace pi::inline PI_ISA {
+
+// Each includes those before it.
+enum class InstructionSet : std::uint8_t { scalar, avx2, avx512 };
+
+inline std::string_view to_string(InstructionSet set) {
+  if (set == InstructionSet::avx512) return "AVX-512 VNNI";
+  return set == InstructionSet::avx2 ? "AVX2" : "scalar";
+}
+
+inline InstructionSet best_instruction_set() {
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return InstructionSet::scalar;
+  const bool avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  return avx512 ? InstructionSet::avx512 : InstructionSet::avx2;
+#else
+  return InstructionSet::scalar;
+#endif
+}
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+// Empty if the file cannot be read.
+inline std::string first_line(const std::string& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
+// Whether a list such as "0-7,16" names `cpu`.
+inline bool cpu_list_contains(const std::string& list, int cpu) {
+  std::istringstream items(list);
+  for (int first = 0; items >> first; items.ignore()) {
+    int last = first;
+    if (items.peek() == '-') items.ignore() >> last;
+    if (first <= cpu && cpu <= last) return true;
+  }
+  return false;
+}
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+// The performance cores that this process may use. A second thread on a core adds no memory bandwidth, and an
+// efficiency core holds the others up.
+inline int default_thread_count() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
+    return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  }
+  const std::string performance = detail::first_line("/sys/devices/cpu_core/cpus");  // only on hybrid processors
+  std::set<std::string> cores, fast_cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    auto core = detail::first_line(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
+    if (core.empty()) core = std::to_string(cpu);
+    cores.insert(core);
+    if (detail::cpu_list_contains(performance, cpu)) fast_cores.insert(core);
+  }
+  auto count = static_cast<std::int64_t>((fast_cores.empty() ? cores : fast_cores).size());
+  std::istringstream limit(detail::first_line("/sys/fs/cgroup/cpu.max"));  // a container's share
+  if (std::int64_t quota = 0, period = 0; limit >> quota >> period && period > 0) {
+    count = std::min(count, detail::divide_up(quota, period));
+  }
+  return static_cast<int>(std::max<std::int64_t>(count, 1));
+}
+
+// Host memory that can be had without swapping, or 0 if the system does not say.
+inline Bytes available_host_memory() {
+  std::ifstream figures("/proc/meminfo");
+  Bytes kibibytes = 0;
+  for (std::string word; figures >> word;) {
+    if (word == "MemAvailable:" && figures >> kibibytes) break;
+  }
+  return kibibytes * 1024;
+}
+
+}  // namespace pi::inline PI_ISA

@@ -1,0 +1,179 @@
+// Matrix products on the CPU: choosing the kernel, and dividing the rows between threads.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "pi/cpu/cpu.hpp"
+#include "pi/cpu/elementwise.hpp"
+#include "pi/cpu/workshop.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+// From this many tokens on, it pays to rearrange the weights into panels.
+inline constexpr int wide_tokens = 8;
+
+// The most rows in a call to a kernel for one token. Prefetching starts afresh with each call.
+inline constexpr int batch_rows = 256;
+
+inline const std::byte* row_address(const Matrix<Cpu>& matrix, int row) {
+  return matrix.data + (matrix.order != nullptr ? matrix.order[row] : row) * matrix.stride;
+}
+
+// The addresses of up to batch_rows rows.
+class RowBatch {
+ public:
+  RowBatch(const Matrix<Cpu>& matrix, int first, int count) : count_(count) {
+    for (int i = 0; i < count; ++i) rows_[i] = row_address(matrix, first + i);
+  }
+  RowBatch(const Matrix<Cpu>& matrix, std::span<const std::int32_t> listed) : count_(listed.size()) {
+    for (std::size_t i = 0; i < count_; ++i) rows_[i] = row_address(matrix, listed[i]);
+  }
+
+  RowList list() const { return {rows_.data(), count_}; }
+
+ private:
+  std::array<const std::byte*, batch_rows> rows_;
+  std::size_t count_;
+};
+
+// The input of one or more products, rounded to 8 bits once if any of them takes it so.
+class Operand {
+ public:
+  explicit Operand(Tensor<Cpu> x) : x_(std::move(x)) {}
+
+  void prepare_for(const Matrix<Cpu>& matrix, Workshop& workshop) {
+    if (storage_ || !matrix || !takes_int8(matrix)) return;
+    const int stride = 4 * (Int8Rows::groups(x_.columns()) | 1);  // odd, so that tokens fall in different cache sets
+    const Bytes blocks = Bytes{x_.rows()} * stride;
+    storage_ = workshop.arena().take(blocks * 40);
+    rounded_ = {reinterpret_cast<std::int8_t*>(storage_.get()), reinterpret_cast<float*>(storage_.get() + blocks * 32),
+                reinterpret_cast<std::int32_t*>(storage_.get() + blocks * 36), stride};
+    workshop.for_each_row(x_.rows(), [&](int token) {
+      matrix.kernels->common.quantize(x_.data(token), x_.columns(), rounded_.token(token));
+    });
+  }
+
+  // out[i] = rows[i] . x[token]
+  void dot(const Matrix<Cpu>& matrix, RowList rows, int token, float* out) const {
+    if (takes_int8(matrix)) {
+      matrix.kernels->dot_int8(rows, matrix.columns, rounded_.token(token), out);
+    } else {
+      matrix.kernels->dot(rows, matrix.columns, x_.data(token), out);
+    }
+  }
+
+  // The products of every token and `count` rows: up to panel_rows of them if is_wide(), or else batch_rows.
+  Tensor<Cpu> project(const Matrix<Cpu>& matrix, int first, int count, Arena& scratch) const {
+    const RowBatch rows(matrix, first, count);
+    const auto out = scratch.tensor<Cpu>(x_.rows(), is_wide() ? panel_rows : count);
+    if (!is_wide()) {
+      for (int token = 0; token < x_.rows(); ++token) dot(matrix, rows.list(), token, out.data(token));
+    } else if (takes_int8(matrix) && matrix.kernels->panel_int8 != nullptr) {
+      const Buffer panel = scratch.take(RowKernels::panel_bytes(matrix.columns));
+      matrix.kernels->panel_int8(rows.list(), matrix.columns, rounded_, x_.rows(), panel.get(), out.data());
+    } else {
+      project_floats(*matrix.kernels, rows.list(), out, scratch);
+    }
+    return out.slice_columns(0, count);
+  }
+
+  bool is_wide() const { return x_.rows() >= wide_tokens; }
+
+ private:
+  static bool takes_int8(const Matrix<Cpu>& matrix) {
+    return matrix.kernels->dot_int8 != nullptr && matrix.columns >= Int8Rows::group_size;
+  }
+
+  void project_floats(const RowKernels& kernels, RowList rows, const Tensor<Cpu>& out, Arena& scratch) const {
+    constexpr int depth = 128;  // the panel is then 32 KiB, and stays in the first-level cache
+    const auto decoded = scratch.tensor<Cpu>(panel_rows, depth), panel = scratch.tensor<Cpu>(depth, panel_rows);
+    if (rows.size() < panel_rows) decoded.matrix().setZero();
+    out.matrix().setZero();
+    for (int column = 0; column < x_.columns(); column += depth) {
+      const int count = std::min(depth, x_.columns() - column);
+      for (int row = 0; row < std::ssize(rows); ++row) kernels.decode(rows[row], column, count, decoded.data(row));
+      transpose(decoded, count, panel);
+      kernels.common.multiply_add({x_.data() + column, x_.stride()}, {panel.data(), panel.stride()},
+                                  {out.data(), out.stride()}, x_.rows(), count, panel_rows);
+    }
+  }
+
+  // In squares of four, which Eigen transposes in registers. Every row here is a multiple of 8 long.
+  static void transpose(const Tensor<Cpu>& from, int columns, const Tensor<Cpu>& to) {
+    using Square = Eigen::Map<Eigen::Matrix4f, Eigen::Unaligned, Eigen::OuterStride<>>;
+    for (int row = 0; row < from.rows(); row += 4) {
+      for (int column = 0; column < columns; column += 4) {
+        Eigen::Matrix4f square = Square(from.data(row) + column, Eigen::OuterStride<>(from.stride()));
+        square.transposeInPlace();
+        Square(to.data(column) + row, Eigen::OuterStride<>(to.stride())) = square;
+      }
+    }
+  }
+
+  Tensor<Cpu> x_;
+  Buffer storage_;
+  Int8Rows rounded_;
+};
+
+inline void write(const Tensor<Cpu>& from, const Tensor<Cpu>& to, Write mode) {
+  if (mode == Write::add) {
+    to.matrix() += from.matrix();
+  } else {
+    to.matrix() = from.matrix();
+  }
+}
+
+// Rows per task for a few tokens: long runs prefetch well, and several tasks per thread finish together.
+inline int narrow_task_rows(int rows, int threads) {
+  return std::clamp(round_up(divide_up(rows, 4 * threads), 16), 16, batch_rows);
+}
+
+inline void multiply(Workshop& workshop, std::span<const Product<Cpu>> products, const Tensor<Cpu>& x) {
+  Operand operand(x);
+  int rows = 0, tasks = 0;
+  for (const auto& product : products) {
+    operand.prepare_for(product.matrix, workshop);
+    rows += product.matrix.rows;
+  }
+  const int step = operand.is_wide() ? panel_rows : narrow_task_rows(rows, workshop.threads());
+  for (const auto& product : products) tasks += divide_up(product.matrix.rows, step);
+
+  workshop.run(tasks, [&](int task, Arena& scratch) {
+    const Product<Cpu>* product = products.data();
+    for (; task * step >= product->matrix.rows; ++product) task -= divide_up(product->matrix.rows, step);
+    const int first = task * step, count = std::min(step, product->matrix.rows - first);
+    const auto values = operand.project(product->matrix, first, count, scratch);
+    if (product->bias != nullptr) values.matrix().rowwise() += Eigen::RowVectorXf::Map(product->bias + first, count);
+    write(values, product->out.slice_columns(first, count), product->write);
+  });
+}
+
+// y += x * matrix, for many tokens.
+inline void multiply_transposed(Workshop& workshop, const Matrix<Cpu>& matrix, const Tensor<Cpu>& x,
+                                const Tensor<Cpu>& y) {
+  constexpr int depth = 64;
+  const int width = std::clamp(matrix.columns / workshop.threads() / 32 * 32, 32, 128);
+  workshop.run_ranges(matrix.columns, width, [&](int column, int count, Arena& scratch) {
+    const auto panel = scratch.tensor<Cpu>(depth, width), sums = scratch.tensor<Cpu>(x.rows(), width);
+    panel.matrix().setZero();
+    sums.matrix().setZero();
+    const Format& format = matrix.kernels->format;
+    for (int first = 0; first < matrix.rows; first += depth) {
+      const int rows = std::min(depth, matrix.rows - first);
+      for (int row = 0; row < rows; ++row) {
+        const std::byte* next = row_address(matrix, std::min(first + row + depth, matrix.rows - 1));
+        for (Bytes at = format.bytes(column); at < format.bytes(column + count) + 64; at += 64) {
+          __builtin_prefetch(next + at, 0, 2);
+        }
+        matrix.kernels->decode(row_address(matrix, first + row), column, count, panel.data(row));
+      }
+      matrix.kernels->common.multiply_add({x.data() + first, x.stride()}, {panel.data(), panel.stride()},
+                                          {sums.data(), sums.stride()}, x.rows(), rows, round_up(count, 32));
+    }
+    write(sums.slice_columns(0, count), y.slice_columns(column, count), Write::add);
+  });
+}
+
+}  // namespace pi::detail::inline PI_ISA

@@ -1,0 +1,102 @@
+// The CPU's operations, as core/device.hpp describes them. Each has finished when its call returns.
+#pragma once
+
+#include <cmath>
+#include <functional>
+#include <span>
+
+#include "pi/cpu/attention.hpp"
+#include "pi/cpu/cpu.hpp"
+#include "pi/cpu/feed_forward.hpp"
+#include "pi/cpu/product.hpp"
+
+namespace pi::inline PI_ISA {
+
+class CpuQueue {
+ public:
+  using Ticket = Tensor<Cpu>;
+
+  explicit CpuQueue(const Cpu& device, const QueueLimits& /*limits*/ = {})
+      : workshop_(device.pool()), half_kernels_(device.kernels<F16>()) {}
+
+  Tensor<Cpu> run(std::span<const Row> rows, const std::function<Tensor<Cpu>()>& pass, bool /*repeatable*/) {
+    rows_ = rows;
+    return pass();
+  }
+
+  Tensor<Cpu> tensor(int rows, int columns) { return workshop_.arena().tensor<Cpu>(rows, columns); }
+
+  Tensor<Cpu> feed(int columns, const Feed& fill) {
+    auto out = tensor(static_cast<int>(rows_.size()), columns);
+    fill(rows_, out);
+    return out;
+  }
+
+  static Tensor<Cpu> download(const Tensor<Cpu>& x) { return x; }
+
+  Tensor<Cpu> output_rows(const Tensor<Cpu>& x) {
+    auto out = tensor(static_cast<int>(std::ranges::count_if(rows_, &Row::wants_logits)), x.columns());
+    for (int row = 0, taken = 0; row < x.rows(); ++row) {
+      if (rows_[row].wants_logits) std::ranges::copy(x.row(row), out.data(taken++));
+    }
+    return out;
+  }
+
+  Tensor<Cpu> rms_norm(const Tensor<Cpu>& x, const float* gain, float epsilon) {
+    auto out = tensor(x.rows(), x.columns());
+    workshop_.for_each_row(x.rows(), [&](int row) {
+      const auto values = detail::as_array(x.row(row));
+      const float factor = 1 / std::sqrt(values.square().mean() + epsilon);
+      detail::as_array(out.row(row)) = values * factor * Eigen::ArrayXf::Map(gain, x.columns());
+    });
+    return out;
+  }
+
+  void activate(const Tensor<Cpu>& x, Activation activation) {
+    workshop_.for_each_row(x.rows(), [&](int row) { detail::activate(x.row(row), activation); });
+  }
+
+  void multiply(std::span<const Product<Cpu>> products, const Tensor<Cpu>& x) {
+    if (x.rows() > 0) detail::multiply(workshop_, products, x);
+  }
+
+  Tensor<Cpu> attend(const Tensor<Cpu>& queries, const Tensor<Cpu>& keys, const Tensor<Cpu>& values, const Heads& heads,
+                     const KeyValues& cache) {
+    return detail::CpuAttention(workshop_, *half_kernels_, rows_, heads, cache)(queries, keys, values);
+  }
+
+  Selection<Cpu> select(const Tensor<Cpu>& scores, float threshold, const std::int32_t* indices, int count) {
+    auto selection = workshop_.arena().tensor<Cpu, std::int32_t>(scores.rows(), 1 + count);
+    workshop_.for_each_row(scores.rows(), [&](int row) {
+      std::int32_t *out = selection.data(row), chosen = 0;
+      for (int i = 0; i < count; ++i) {
+        out[1 + chosen] = i;
+        chosen += scores.data(row)[indices != nullptr ? indices[i] : i] >= threshold ? 1 : 0;
+      }
+      out[0] = chosen;
+    });
+    return selection;
+  }
+
+  Tensor<Cpu> feed_forward(const Neurons<Cpu>& neurons, const Tensor<Cpu>& x, const Selection<Cpu>& selection,
+                           const Tensor<Cpu>& y) {
+    return detail::FeedForward(workshop_, neurons, x, selection).add_to(y);
+  }
+
+  Ticket start(const Tensor<Cpu>& x, const Selection<Cpu>& selection, int columns, const HostJob& job) {
+    auto out = tensor(x.rows(), columns);
+    job(*this, x, selection, out);
+    return out;
+  }
+
+  static void join(const Ticket& result, const Tensor<Cpu>& y, Write mode) { detail::write(result, y, mode); }
+
+ private:
+  detail::Workshop workshop_;
+  const detail::RowKernels* half_kernels_;
+  std::span<const Row> rows_;
+};
+
+static_assert(Device<Cpu>);
+
+}  // namespace pi::inline PI_ISA

@@ -1,0 +1,59 @@
+// Weight formats as types. A layer's format parameter is the set of formats that it accepts: one Quant, a QuantSet,
+// or AnyQuant. Kernels are compiled only for those.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+#include "pi/core/weight_view.hpp"
+#include "pi/quant/floats.hpp"
+#include "pi/quant/q4_0.hpp"
+#include "pi/quant/q6_k.hpp"
+#include "pi/quant/q8_0.hpp"
+
+namespace pi::inline PI_ISA {
+
+template <class Q>
+concept Quant = std::is_trivially_copyable_v<typename Q::Block> && requires(const typename Q::Block& block, int index) {
+  { Q::id } -> std::convertible_to<std::uint32_t>;  // its GGUF type id
+  { Q::name } -> std::convertible_to<std::string_view>;
+  { Q::block_size } -> std::convertible_to<int>;  // values per block
+  { Q::decode(block, index) } -> std::same_as<float>;
+};
+
+template <Quant Q>
+inline constexpr Format format_of{Q::id, Q::name, Q::block_size, sizeof(typename Q::Block)};
+
+template <Quant... Qs>
+struct QuantSet {
+  // Calls visit(Q{}) for each member.
+  template <class Visit>
+  static void for_each(const Visit& visit) {
+    (visit(Qs{}), ...);
+  }
+};
+
+using AnyQuant = QuantSet<F32, F16, BF16, Q8_0, Q4_0, Q6_K>;
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+template <Quant Q>
+QuantSet<Q> as_set(Q);
+template <Quant... Qs>
+QuantSet<Qs...> as_set(QuantSet<Qs...>);
+
+template <class Q>
+using AsSet = decltype(as_set(Q{}));
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+template <class Q>
+concept Quants = requires { typename detail::AsSet<Q>; };
+
+}  // namespace pi::inline PI_ISA
