@@ -1,1 +1,2 @@
 # The programs, and the code that they share.
+add_subdirectory(hub)

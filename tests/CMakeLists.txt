@@ -21,3 +21,4 @@ function(pi_add_tests name)
 endfunction()
 
 pi_add_tests(io FOLDERS io)
+add_subdirectory(hub)

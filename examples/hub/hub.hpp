@@ -5,11 +5,14 @@
 #include <ostream>
 #include <string>
 
+#include "hub/settings.hpp"
+
 namespace pi::programs {
 
 // A path that exists is returned as it is. `owner/repo` is looked up in the standard Hugging Face cache, and downloaded
 // into it if it is not all there; the result is the snapshot's folder. If the repository offers GGUF files instead of
 // safetensors, the result is the file, and `owner/repo:TAG` chooses among several. Progress goes to `log`.
-std::filesystem::path locate_model(const std::string& name, std::ostream& log);
+std::filesystem::path locate_model(const std::string& name, std::ostream& log,
+                                   const hub::Settings& settings = hub::Settings::from_environment());
 
 }  // namespace pi::programs

@@ -1,0 +1,34 @@
+// One model repository on the hub. Names, hashes and commits are checked here, so all that leaves is safe in a path.
+#pragma once
+
+#include <string>
+
+#include "hub/http.hpp"
+#include "hub/listing.hpp"
+
+namespace pi::programs::hub {
+
+class Repository {
+ public:
+  // `name` is "owner/repo".
+  Repository(const Settings& settings, std::string name);
+
+  std::string latest_commit();
+  Listing list(const std::string& commit);
+
+  // Sends the file to `receive`. After a broken connection it asks only for what lies past `received()`.
+  void read(const std::string& commit, const std::string& file, Bytes size, const std::function<Bytes()>& received,
+            const Http::Receiver& receive);
+
+ private:
+  std::string get_text(const std::string& url);
+  void expect_success(int status) const;
+  [[noreturn]] void refuse_gated() const;
+
+  std::string endpoint_;
+  std::string name_;
+  bool has_token_;
+  Http http_;
+};
+
+}  // namespace pi::programs::hub

@@ -1,0 +1,92 @@
+// What a name stands for, and which of a repository's files are fetched for it.
+#include "hub/mock_hub.hpp"
+
+namespace pi::test {
+
+TEST_CASE_FIXTURE(MockHub, "a path is never taken for a hub name") {
+  const fs::path file = write_file(temporary / "model.gguf", "");
+  CHECK(locate(file) == file);
+  CHECK(locate(temporary.path()) == temporary.path());
+  for (const std::string name : {"models/x.gguf", "models/X.SafeTensors", "./x", "../x", "/x/y", "a/b/c", "a/", "~/x",
+                                 "a/..", "a--b/c", "my models/x", "a/b:", "a/b:../c"}) {
+    CHECK(error_of([&] { locate(name); }) == name + ": no such file or folder");
+  }
+  CHECK_REFUSED(locate("gpt2"), "gpt2: no such file or folder; a model on the hub is named owner/repo");
+  CHECK_REFUSED(locate("https://huggingface.co/owner/model"), "is named owner/repo");
+  CHECK_REFUSED(locate(""), "empty");
+  CHECK(requests().empty());
+}
+
+TEST_CASE_FIXTURE(MockHub, "a name that could be a path or a repository fails as a path") {
+  const fs::path before = fs::current_path();
+  fs::create_directories(temporary / "models");
+  fs::current_path(temporary.path());
+  CHECK_REFUSED(locate("models/typo"), "models/typo: no such file or folder (");
+  fs::current_path(before);
+}
+
+TEST_CASE_FIXTURE(MockHub, "only what the model needs is fetched") {
+  Names wanted{"config.json", "tokenizer_config.json", "generation_config.json", "chat_template.jinja"};
+  for (const char* name : {"generation_config.json", "consolidated.safetensors", "pytorch_model.bin", "model.gguf",
+                           "vocab.json", "merges.txt"}) {
+    files[name] = name;
+  }
+  files["chat_template.jinja"] = "";
+  SUBCASE("one file of weights") { wanted.insert(wanted.end(), {"model.safetensors", "tokenizer.json"}); }
+  SUBCASE("an older tokenizer") {
+    files.erase("tokenizer.json");
+    wanted.insert(wanted.end(), {"model.safetensors", "vocab.json", "merges.txt"});
+  }
+  SUBCASE("shards with unusual names") {
+    files["pärt #1?.safetensors"] = mock_weights(1);
+    files["rest.safetensors"] = mock_weights(2);
+    files["model.safetensors.index.json"] =
+        R"({"weight_map": {"a": "pärt #1?.safetensors", "b": "rest.safetensors", "c": "rest.safetensors"}})";
+    wanted.insert(wanted.end(),
+                  {"model.safetensors.index.json", "pärt #1?.safetensors", "rest.safetensors", "tokenizer.json"});
+  }
+  CHECK(locate() == snapshot());
+  check_snapshot(wanted);
+  CHECK(std::distance(fs::directory_iterator(folder() / "blobs"), {}) == std::ssize(wanted));
+}
+
+TEST_CASE_FIXTURE(MockHub, "a repository that holds no usable model says why") {
+  CHECK_REFUSED(locate("owner/model:Q4_0"), "a tag chooses a GGUF file, but the repository has none");
+  files["model.safetensors.index.json"] = R"({"weight_map": {"a": "lost.safetensors"}})";
+  CHECK_REFUSED(locate(), "names \"lost.safetensors\"");
+  files["model.safetensors.index.json"] = "{}";
+  CHECK_REFUSED(locate(), "names no weights");
+  files = {{"config.json", "{}"}, {"pytorch_model.bin", "x"}};
+  CHECK_REFUSED(locate(), "neither safetensors");
+  files = {{"big-00001-of-00002.gguf", "1"}, {"big-00002-of-00002.gguf", "2"}};
+  CHECK_REFUSED(locate(), "split GGUF");
+  CHECK_FALSE(looks_complete());
+}
+
+TEST_CASE_FIXTURE(MockHub, "the only GGUF file is the model") {
+  files = {{"config.json", "{}"}, {"model-Q8_0.gguf", "8"}, {"mmproj-F16.gguf", "vision"}};
+  CHECK(locate() == snapshot() / "model-Q8_0.gguf");
+  check_snapshot({"model-Q8_0.gguf"});
+}
+
+TEST_CASE_FIXTURE(MockHub, "a tag chooses among GGUF files") {
+  files.clear();
+  for (const std::string tag : {"BF16", "F16", "Q4_0", "Q4_0_4_4", "Q8_0", "UD-Q8_0", "UD-Q2_K"}) {
+    files["m-1.5B-" + tag + ".gguf"] = tag;
+  }
+  const std::string choices = "one of BF16, F16, Q4_0, Q4_0_4_4, Q8_0, UD-Q2_K, UD-Q8_0";
+  CHECK_REFUSED(locate(), choices);
+  CHECK_REFUSED(locate("owner/model:Q5_0"), choices);
+  CHECK_REFUSED(locate("owner/model:UD"), choices);
+  CHECK(read_file(locate("owner/model:q4_0")) == "Q4_0");
+  check_snapshot({"m-1.5B-Q4_0.gguf"});
+  CHECK_REFUSED(locate(), choices);  // what happens to be cached does not change what a name means
+  CHECK(read_file(locate("owner/model:F16")) == "F16");
+  CHECK(read_file(locate("owner/model:Q8_0")) == "Q8_0");
+  CHECK(read_file(locate("owner/model:Q2_K")) == "UD-Q2_K");
+  CHECK(read_file(locate("owner/model:m-1.5B-BF16.gguf")) == "BF16");
+  settings.offline = true;
+  CHECK(read_file(locate("owner/model:Q4_0")) == "Q4_0");
+}
+
+}  // namespace pi::test
