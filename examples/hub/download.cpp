@@ -76,7 +76,7 @@ void Download::fetch(const std::string& file, Progress& progress, Bytes done_bef
       partial.write(position, piece);
       progress.update(done_before + partial.size(), std::ssize(piece));
     };
-    repository_.read(commit_, file, blob.size, [&] { return partial.size(); }, receive);
+    repository_.read(file, blob.size, [&] { return partial.size(); }, receive);
     return partial.finish();
   };
   // What an earlier run left may be what is damaged, so that earns one more try, from the start.

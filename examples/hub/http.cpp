@@ -89,8 +89,9 @@ int Http::get(const std::string& url, std::int64_t from, const Receiver& receive
   answered_ = answered_ || status != 0;
   if (transfer.failure) std::rethrow_exception(transfer.failure);
   if (code != CURLE_OK) throw_transfer_error(code, settings_);
-  if (status == 429)
+  if (status == 429) {
     throw PassingError("{} is limiting requests; try again later, or set HF_TOKEN", settings_.endpoint);
+  }
   if (status >= 500) throw PassingError("{} failed with HTTP status {}; try again later", settings_.endpoint, status);
   return status;
 }

@@ -10,6 +10,12 @@
 namespace pi::programs::hub {
 namespace {
 
+// The server does not have what was asked for, or will not give it.
+class Refusal : public Error {
+ public:
+  using Error::Error;
+};
+
 // The target in a Link header such as `<https://...>; rel="next"`; empty on the last page.
 std::string next_page(const std::string& links) {
   const std::size_t relation = links.find("rel=\"next\"");
@@ -31,7 +37,17 @@ std::string Repository::latest_commit() {
 }
 
 Listing Repository::list(const std::string& commit) {
-  const std::string first = fmt::format("{}/api/models/{}/tree/{}", endpoint_, name_, commit);
+  try {
+    return list_revision(commit);
+  } catch (const Refusal&) {
+    Listing listing = list_revision("main");
+    if (latest_commit() != commit) throw Error("the repository changed while it was being read; try again");
+    return listing;
+  }
+}
+
+Listing Repository::list_revision(const std::string& revision) {
+  const std::string first = fmt::format("{}/api/models/{}/tree/{}", endpoint_, name_, revision);
   Listing listing;
   int pages = 0;
   for (std::string url = first; !url.empty(); url = next_page(http_.header("Link"))) {
@@ -52,12 +68,13 @@ Listing Repository::list(const std::string& commit) {
       listing[file] = blob;
     }
   }
+  revision_ = revision;
   return listing;
 }
 
-void Repository::read(const std::string& commit, const std::string& file, Bytes size,
-                      const std::function<Bytes()>& received, const Http::Receiver& receive) {
-  const std::string url = fmt::format("{}/{}/resolve/{}/{}", endpoint_, name_, commit, Http::escape(file));
+void Repository::read(const std::string& file, Bytes size, const std::function<Bytes()>& received,
+                      const Http::Receiver& receive) {
+  const std::string url = fmt::format("{}/{}/resolve/{}/{}", endpoint_, name_, revision_, Http::escape(file));
   const auto attempt = [&] {
     if (received() == size) return;
     const int status = http_.get(url, received(), receive);
@@ -88,9 +105,9 @@ void Repository::expect_success(int status) const {
     throw Error("{} rejected the access token; check HF_TOKEN, or log in again", endpoint_);
   }
   if (status == 401 || status == 404) {  // the hub does not tell a stranger whether a private repository exists
-    throw Error("no such file or folder, and no such model at {}; if it is private, set HF_TOKEN", endpoint_);
+    throw Refusal("no such file or folder, and no such model at {}; if it is private, set HF_TOKEN", endpoint_);
   }
-  if (status == 403) throw Error("{} denied access; set HF_TOKEN to a token that may read this model", endpoint_);
+  if (status == 403) throw Refusal("{} denied access; set HF_TOKEN to a token that may read this model", endpoint_);
   throw Error("{} answered with HTTP status {}", endpoint_, status);
 }
 

@@ -14,19 +14,22 @@ class Repository {
   Repository(const Settings& settings, std::string name);
 
   std::string latest_commit();
+
+  // `commit` is the latest one. A mirror that knows no commits by id is asked for the main branch instead.
   Listing list(const std::string& commit);
 
-  // Sends the file to `receive`. After a broken connection it asks only for what lies past `received()`.
-  void read(const std::string& commit, const std::string& file, Bytes size, const std::function<Bytes()>& received,
-            const Http::Receiver& receive);
+  // Sends a listed file to `receive`. After a broken connection it asks only for what lies past `received()`.
+  void read(const std::string& file, Bytes size, const std::function<Bytes()>& received, const Http::Receiver& receive);
 
  private:
+  Listing list_revision(const std::string& revision);
   std::string get_text(const std::string& url);
   void expect_success(int status) const;
   [[noreturn]] void refuse_gated() const;
 
   std::string endpoint_;
   std::string name_;
+  std::string revision_;  // that was listed
   bool has_token_;
   Http http_;
 };

@@ -105,13 +105,15 @@ class MockHub {
     }
     if (intercept && intercept(request, response)) return;
     const std::string name = fs::path(request.path).filename();
+    const std::string revision = knows_commits ? commit : "main";
+    const bool at_hub = request.path.starts_with("/owner/model/resolve/" + revision);
     if (request.path == "/api/models/owner/model/revision/main") {
       response.set_content(nlohmann::json{{"sha", commit}}.dump(), "application/json");
-    } else if (request.path == "/api/models/owner/model/tree/" + commit) {
+    } else if (request.path == "/api/models/owner/model/tree/" + revision) {
       send_page(request, response);
-    } else if (!files.contains(name)) {
+    } else if (!files.contains(name) || !(at_hub || request.path.starts_with("/content/"))) {
       response.status = 404;
-    } else if (request.path.starts_with("/owner/model/resolve/" + commit) && is_large(name)) {
+    } else if (at_hub && is_large(name)) {
       response.set_redirect(content_.url() + "/content/" + fs::path(request.target).filename().string());
     } else {
       send_file(files.at(name), response);
@@ -128,6 +130,7 @@ class MockHub {
                                            {"model.safetensors", mock_weights()},
                                            {"tokenizer.json", R"({"model": {}})"},
                                            {"tokenizer_config.json", R"({"chat_template": ""})"}};
+  bool knows_commits = true;                                 // or only the main branch, like some mirrors
   std::atomic<std::size_t> cut_after = SIZE_MAX;             // bytes of a file that one response delivers
   std::function<bool(const Request&, Response&)> intercept;  // returns true if it has answered
   std::function<void(nlohmann::json&)> edit_entry = [](nlohmann::json&) {};

@@ -58,6 +58,22 @@ TEST_CASE_FIXTURE(MockHub, "a mirror's link to a page on another server is follo
   CHECK_FALSE(pages[1].has_header("Authorization"));
 }
 
+TEST_CASE_FIXTURE(MockHub, "a mirror that knows only the main branch is read by that name") {
+  knows_commits = false;
+  SUBCASE("while it stays where it is") {
+    CHECK(locate() == snapshot());
+    check_model();
+  }
+  SUBCASE("unless it moves") {
+    intercept = [&](const Request& request, Response&) {
+      if (request.path.ends_with("/tree/main")) commit = std::string(40, 'b');
+      return false;
+    };
+    CHECK_REFUSED(locate(), "changed while it was being read");
+    CHECK_FALSE(looks_complete());
+  }
+}
+
 TEST_CASE_FIXTURE(MockHub, "a renamed repository is followed with the token") {
   settings.token = "hf_secret";
   intercept = [](const Request& request, Response& response) {
