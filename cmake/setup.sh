@@ -108,7 +108,8 @@ configure() {
     say "Setting up $build_dir. The first build takes a few minutes."
     if ! have cmake || ! have ninja; then fail_to_configure; fi
     options=(--fresh -G Ninja -DPI_BUILD_TESTS=OFF)
-    if have ccache; then options+=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache); fi
+    # Not for nvcc: ccache preprocesses for one architecture, and misses an edit to code that is only for another.
+    if have ccache; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   elif [[ -e $stamp ]] && (($# == 0)); then
     return 0
   fi
