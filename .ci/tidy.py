@@ -1,0 +1,31 @@
+"""Runs clang-tidy over all the C++ that g++ compiles. Usage: tidy.py BUILD_FOLDER JOBS
+
+It reads the build's unity units, so the dependencies are analysed once per target instead of once per file. A file that
+no unit reaches is checked by itself, with the flags of its nearest neighbour.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import sources
+
+
+def main() -> int:
+    build, jobs = Path(sys.argv[1]), int(sys.argv[2])
+    compiled = {Path(entry["file"]) for entry in json.loads((build / "compile_commands.json").read_text())}
+    units = [file for file in compiled if file.suffix != ".cu"]
+    units.sort(key=lambda unit: -len(sources.reached_from([unit])))  # the slowest first, so that no core waits
+    reached = sources.reached_from(units)
+    strays = [file for file in sources.files("*.cpp", "*.hpp") if file not in reached]
+
+    # The rules are named because the units may lie outside the source tree.
+    tidy = ["clang-tidy-19", "--quiet", f"-p={build}", f"--config-file={sources.ROOT / '.clang-tidy'}"]
+    tidy += ["--extra-arg=-Wno-unknown-warning-option", *(f"--extra-arg=-I{path}" for path in sources.SEARCH_PATH)]
+    failed = sources.failures({file: [*tidy, file] for file in units + strays}, jobs)
+    print(f"{len(units)} units and {len(strays)} other files, {failed} failed")
+    return 1 if failed or not units else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
