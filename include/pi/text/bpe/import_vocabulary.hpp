@@ -1,0 +1,108 @@
+// Translates the tokens and merges of a tokenizer.json into GGUF's keys.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "pi/text/bpe/import_steps.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+inline void check_bpe_model(const Metadata& model) {
+  require_step(model.get<std::string>("type", "BPE") == "BPE", model);
+  require_step(model.get("dropout", 0.0) == 0.0, model, "with dropout");
+  for (const std::string affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    require_step(model.get<std::string>(affix, "").empty(), model, "with " + affix);
+  }
+}
+
+// A merge is written either as "a b" or as ["a", "b"].
+inline std::vector<std::string> import_merges(const Metadata& model) {
+  if (!model.contains("merges")) return {};
+  if (auto joined = json_as<std::vector<std::string>>(model.json().at("merges"))) return *std::move(joined);
+  std::vector<std::string> merges;
+  for (const auto& pair : model.get<std::vector<std::vector<std::string>>>("merges")) {
+    if (pair.size() != 2) throw Error("{}: merge {} is not a pair", model.origin(), merges.size());
+    merges.push_back(pair[0] + ' ' + pair[1]);
+    require_step(std::ranges::count(merges.back(), ' ') == 1, model, "with spaces inside merges");
+  }
+  return merges;
+}
+
+class VocabularyImporter {
+ public:
+  VocabularyImporter(const Metadata& model, Alphabet alphabet) {
+    const Metadata entries = model.section("vocab");
+    for (const auto& [name, id] : entries.json().items()) {
+      const bool is_byte = alphabet == Alphabet::sentencepiece && byte_named(name);
+      place(entries, json_as<Token>(id).value_or(no_token), name, is_byte ? TokenType::byte : TokenType::normal);
+    }
+    if (alphabet == Alphabet::sentencepiece) {
+      require_step(model.get("byte_fallback", false), model, "with neither ByteLevel nor byte_fallback");
+    } else if (model.contains("unk_token") || model.get("byte_fallback", false)) {
+      for (int byte = 0; byte < 256; ++byte) {
+        const bool present = entries.contains(spell(alphabet, std::string(1, static_cast<char>(byte))));
+        require_step(present, model, "with ByteLevel and a fallback for missing bytes");
+      }
+    }
+  }
+
+  // The first description of an id holds.
+  void add(const Metadata& token, Token id) {
+    if (contains(id) && (is(id, TokenType::control) || is(id, TokenType::user_defined))) return;
+    const bool special = token.get("special", false);
+    place(token, id, token.get<std::string>("content"), special ? TokenType::control : TokenType::user_defined);
+    for (const std::string flag : {"lstrip", "rstrip", "single_word", "normalized"}) {
+      if (token.get(flag, flag == "normalized" && !special)) flagged_[flag].push_back(id);
+    }
+  }
+
+  // tokenizer_config.json lists added tokens too, keyed by id, and may list more of them.
+  void add_all(const Metadata& tokens_by_id) {
+    for (const auto& [key, token] : tokens_by_id.json().items()) {
+      Token id = no_token;
+      std::from_chars(key.data(), key.data() + key.size(), id);
+      add(Metadata(tokens_by_id.origin(), token), id);
+    }
+  }
+
+  bool contains(Token id) const { return id >= 0 && id < std::ssize(names_) && !is(id, TokenType::unused); }
+
+  Token find(std::string_view name) const {
+    const auto found = std::ranges::find(names_, name);
+    return found == names_.end() ? no_token : static_cast<Token>(found - names_.begin());
+  }
+
+  void write(Metadata& keys) const {
+    keys.set("tokenizer.ggml.tokens", names_);
+    keys.set("tokenizer.ggml.token_type", types_);
+    for (const auto& [flag, ids] : flagged_) keys.set(fmt::format("pi.tokenizer.{}_token_ids", flag), ids);
+  }
+
+ private:
+  static constexpr Token id_limit = 1 << 20;  // four times the largest vocabularies
+
+  bool is(Token id, TokenType type) const { return types_[id] == static_cast<int>(type); }
+
+  // Ids that no token claims are left as padding.
+  void place(const Metadata& source, Token id, const std::string& name, TokenType type) {
+    if (id < 0 || id >= id_limit) throw Error("{}: the token {:?} has an impossible id", source.origin(), name);
+    if (contains(id) && names_[id] != name) {
+      throw Error("{}: the tokens {:?} and {:?} both have the id {}", source.origin(), names_[id], name, id);
+    }
+    while (std::ssize(names_) <= id) names_.push_back(fmt::format("[PAD{}]", names_.size()));
+    types_.resize(names_.size(), static_cast<int>(TokenType::unused));
+    names_[id] = name;
+    types_[id] = static_cast<int>(type);
+  }
+
+  std::vector<std::string> names_;
+  std::vector<int> types_;
+  std::map<std::string, std::vector<Token>> flagged_;
+};
+
+}  // namespace pi::detail::inline PI_ISA

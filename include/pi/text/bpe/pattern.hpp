@@ -1,0 +1,93 @@
+// A regular expression that cuts text into words. One Pattern may be used by many threads at once.
+#pragma once
+
+#ifndef PCRE2_CODE_UNIT_WIDTH
+#define PCRE2_CODE_UNIT_WIDTH 8
+#endif
+#include <pcre2.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "pi/core/error.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+class SplitPattern {
+ public:
+  // `origin` names the file in errors.
+  SplitPattern(std::string_view source, const std::string& origin) {
+    const std::string pattern = with_unicode_spaces(source);
+    int failure = 0;
+    PCRE2_SIZE offset = 0;
+    code_.reset(pcre2_compile_8(bytes_of(pattern), pattern.size(), PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C,
+                                &failure, &offset, nullptr));
+    if (!code_) throw Error("{}: the split pattern {:?} is not supported: {}", origin, source, describe(failure));
+    pcre2_jit_compile_8(code_.get(), PCRE2_JIT_COMPLETE);  // where this fails, matching is interpreted
+  }
+
+  // Cuts each text, which must be valid UTF-8, into its matches and the stretches between them.
+  std::vector<std::string_view> split(std::span<const std::string_view> texts) const {
+    const Match match(pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
+    if (!match) throw std::bad_alloc();
+    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer_8(match.get());
+    std::vector<std::string_view> words;
+    for (const std::string_view text : texts) {
+      std::size_t done = 0;
+      for (; done < text.size() && find(text, done, match); done = bounds[1]) {
+        if (bounds[0] > done) words.push_back(text.substr(done, bounds[0] - done));
+        words.push_back(text.substr(bounds[0], bounds[1] - bounds[0]));
+      }
+      if (done < text.size()) words.push_back(text.substr(done));
+    }
+    return words;
+  }
+
+ private:
+  using Match = std::unique_ptr<pcre2_match_data_8, void (*)(pcre2_match_data_8*)>;
+
+  static PCRE2_SPTR8 bytes_of(std::string_view text) { return reinterpret_cast<PCRE2_SPTR8>(text.data()); }
+
+  static std::string describe(int failure) {
+    std::array<PCRE2_UCHAR8, 256> message{};
+    pcre2_get_error_message_8(failure, message.data(), message.size());
+    return reinterpret_cast<const char*>(message.data());
+  }
+
+  // PCRE2's \s also matches U+180E, which is not a space to the tokenizers that models were trained with.
+  static std::string with_unicode_spaces(std::string_view source) {
+    std::string pattern;
+    while (!source.empty()) {
+      const std::string_view unit = source.substr(0, source[0] == '\\' ? 2 : 1);
+      if (unit == R"(\s)") {
+        pattern += R"(\p{White_Space})";
+      } else {
+        pattern += unit == R"(\S)" ? R"(\P{White_Space})" : unit;
+      }
+      source.remove_prefix(unit.size());
+    }
+    return pattern;
+  }
+
+  bool find(std::string_view text, std::size_t from, const Match& match) const {
+    const auto attempt = [&](std::uint32_t options) {
+      options |= PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK;  // checking the text again for each word would be quadratic
+      return pcre2_match_8(code_.get(), bytes_of(text), text.size(), from, options, match.get(), nullptr);
+    };
+    int result = attempt(0);
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = attempt(PCRE2_NO_JIT);  // the interpreter uses the heap
+    if (result < 0 && result != PCRE2_ERROR_NOMATCH) throw Error("cannot split the text: {}", describe(result));
+    return result >= 0;
+  }
+
+  std::unique_ptr<pcre2_code_8, void (*)(pcre2_code_8*)> code_{nullptr, pcre2_code_free_8};
+};
+
+}  // namespace pi::detail::inline PI_ISA

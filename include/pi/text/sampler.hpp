@@ -1,0 +1,149 @@
+// Chooses the next token from a row of logits. The steps come in the order that transformers uses: repeat penalty,
+// temperature, top-k, top-p, min-p, and a draw. A seed gives the same tokens with any standard library, because the
+// generator's output is fixed by the standard, no distribution class is used, and ties go to the lower id.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <random>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "pi/core/error.hpp"
+#include "pi/core/row.hpp"
+
+namespace pi::inline PI_ISA {
+
+struct SamplerOptions {
+  float temperature = 0.8F;           // 0 always takes the likeliest token
+  int top_k = 40;                     // keeps this many tokens; 0 keeps all
+  float top_p = 0.95F;                // keeps the likeliest tokens that together reach this probability
+  float min_p = 0.05F;                // keeps tokens that are at least this likely, relative to the likeliest
+  float repeat_penalty = 1.0F;        // divides the positive logits of recent tokens, and multiplies the negative ones
+  int repeat_window = 64;             // how many tokens count as recent
+  std::optional<std::uint64_t> seed;  // a random one if absent
+};
+
+// Keeps a random state and scratch space, so each sequence needs its own.
+class Sampler {
+ public:
+  explicit Sampler(const SamplerOptions& options = {})
+      : options_(options), random_(options.seed ? *options.seed : std::random_device{}()) {
+    const auto require = [](bool valid, std::string_view option, auto value, std::string_view range) {
+      if (!valid || !std::isfinite(value)) throw Error("{} must be {}, not {}", option, range, value);
+    };
+    require(options.temperature >= 0, "temperature", options.temperature, "0 or more");
+    require(options.top_k >= 0, "top_k", options.top_k, "0 or more");
+    require(options.top_p >= 0 && options.top_p <= 1, "top_p", options.top_p, "from 0 to 1");
+    require(options.min_p >= 0 && options.min_p <= 1, "min_p", options.min_p, "from 0 to 1");
+    require(options.repeat_penalty > 0, "repeat_penalty", options.repeat_penalty, "more than 0");
+    require(options.repeat_window >= 0, "repeat_window", options.repeat_window, "0 or more");
+  }
+
+  // `history` is the sequence so far, oldest first. A logit of minus infinity rules its token out.
+  Token operator()(std::span<const float> logits, std::span<const Token> history) {
+    const bool greedy = options_.temperature == 0;
+    gather(penalized(logits, history), greedy ? 1 : options_.top_k);
+    if (greedy) return candidates_.front().token;
+    const double total = weigh();
+    std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.value < options_.min_p; });
+    if (options_.top_p < 1) keep_nucleus(total);
+    return draw();
+  }
+
+ private:
+  struct Candidate {
+    double value;  // a logit at first, then a weight
+    Token token;
+  };
+
+  static constexpr auto better = [](const Candidate& left, const Candidate& right) {
+    return left.value != right.value ? left.value > right.value : left.token < right.token;
+  };
+
+  std::span<const float> penalized(std::span<const float> logits, std::span<const Token> history) {
+    if (options_.repeat_penalty == 1) return logits;
+    penalized_.assign(logits.begin(), logits.end());
+    for (const Token token : history.last(std::min<std::size_t>(history.size(), options_.repeat_window))) {
+      if (token < 0 || token >= std::ssize(logits) || !std::isfinite(logits[token])) continue;
+      constexpr float largest = std::numeric_limits<float>::max();
+      const float logit = logits[token];
+      const float changed = logit > 0 ? logit / options_.repeat_penalty : logit * options_.repeat_penalty;
+      penalized_[token] = std::clamp(changed, -largest, largest);
+    }
+    return penalized_;
+  }
+
+  // Keeps the `count` best tokens, or all for 0. Once `count` are known, most logits fail a single comparison.
+  void gather(std::span<const float> logits, std::size_t count) {
+    double bar = -std::numeric_limits<double>::infinity();
+    const auto keep_best = [&] {
+      std::ranges::sort(candidates_, better);
+      candidates_.resize(std::min(count, candidates_.size()));
+    };
+    candidates_.clear();
+    for (Token token = 0; token < std::ssize(logits); ++token) {
+      const float logit = logits[token];
+      if (logit <= bar) continue;
+      if (!std::isfinite(logit)) throw Error("the logit of token {} is {}; the weights may be damaged", token, logit);
+      candidates_.push_back({logit, token});
+      if (candidates_.size() == 2 * count) {
+        keep_best();
+        bar = candidates_.back().value;
+      }
+    }
+    if (candidates_.empty()) throw Error("there is no token to choose: all {} are ruled out", logits.size());
+    if (count > 0) keep_best();
+  }
+
+  // Turns logits into weights, of which the largest is 1, and returns their sum.
+  double weigh() {
+    const double largest = std::ranges::min(candidates_, better).value;
+    double total = 0;
+    for (Candidate& candidate : candidates_) {
+      candidate.value = std::exp((candidate.value - largest) / options_.temperature);
+      total += candidate.value;
+    }
+    return total;
+  }
+
+  // Sorts in growing batches, since the nucleus is usually a tiny part of the vocabulary.
+  void keep_nucleus(double total) {
+    double missing = options_.top_p * total;
+    auto next = candidates_.begin();
+    for (std::ptrdiff_t batch = 64; next != candidates_.end(); batch *= 8) {
+      const auto sorted = next + std::min(batch, candidates_.end() - next);
+      std::partial_sort(next, sorted, candidates_.end(), better);
+      while (next != sorted) {
+        missing -= (next++)->value;
+        if (missing > 0) continue;
+        candidates_.erase(next, candidates_.end());
+        return;
+      }
+    }
+  }
+
+  Token draw() {
+    double total = 0;
+    for (const Candidate& candidate : candidates_) total += candidate.value;
+    const double target = static_cast<double>(random_() >> 11) * 0x1p-53 * total;
+    double reached = 0;
+    for (const Candidate& candidate : candidates_) {
+      reached += candidate.value;
+      if (reached > target) return candidate.token;
+    }
+    return std::ranges::min(candidates_, better).token;  // rounding put the target at the very end
+  }
+
+  SamplerOptions options_;
+  std::mt19937_64 random_;
+  std::vector<float> penalized_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace pi::inline PI_ISA

@@ -1,0 +1,160 @@
+// Turns the tokenizer files of a Hugging Face folder into the keys that a GGUF file would hold, so that there is one
+// Tokenizer for both, and a prepared file can carry them. docs/text.md lists the keys.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "pi/io/metadata.hpp"
+#include "pi/text/bpe/import_vocabulary.hpp"
+#include "pi/text/text_file.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+class TokenizerImporter {
+ public:
+  explicit TokenizerImporter(std::filesystem::path folder) : folder_(std::move(folder)), keys_(folder_.string()) {}
+
+  Metadata run() && {
+    if (!has("tokenizer.json")) {
+      for (const char* other : {"tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"}) {
+        if (has(other)) throw Error("{}: a tokenizer in {} is not supported; add tokenizer.json", origin(), other);
+      }
+      return std::move(keys_);
+    }
+    const Metadata file = read("tokenizer.json");
+    const Metadata model = file.section("model");
+    check_bpe_model(model);
+    const StepImporter steps(file);
+    write_rules(steps, model);
+
+    const Metadata settings = read("tokenizer_config.json");
+    VocabularyImporter vocabulary(model, steps.alphabet());
+    for (const Metadata& token : objects_under(file, "added_tokens")) vocabulary.add(token, token.get<Token>("id"));
+    vocabulary.add_all(settings.section("added_tokens_decoder"));
+    vocabulary.write(keys_);
+
+    set_role("unknown", vocabulary.find(model.get<std::string>("unk_token", "")));
+    write_roles(vocabulary, settings);
+    for (const Metadata& step : steps_of(file.section("post_processor"), "processors")) write_frame(step, vocabulary);
+    write_chat_template(settings);
+    return std::move(keys_);
+  }
+
+ private:
+  const std::string& origin() const { return keys_.origin(); }
+
+  // A dangling link counts, so that it is reported.
+  bool has(const char* name) const {
+    std::error_code absent;
+    return std::filesystem::exists(std::filesystem::symlink_status(folder_ / name, absent));
+  }
+
+  Metadata read(const char* name) const { return has(name) ? Metadata::read_json(folder_ / name) : Metadata(); }
+
+  void set_role(std::string_view role, Token token) {
+    if (token != no_token) keys_.set(fmt::format("tokenizer.ggml.{}_token_id", role), token);
+  }
+
+  void write_rules(const StepImporter& steps, const Metadata& model) {
+    const WordRules& rules = steps.rules();
+    keys_.set("tokenizer.ggml.model", steps.alphabet() == Alphabet::byte_level ? "gpt2" : "llama");
+    keys_.set("tokenizer.ggml.merges", import_merges(model));
+    keys_.set("pi.tokenizer.ignore_merges", model.get("ignore_merges", false));
+    keys_.set("pi.tokenizer.normalizer", rules.normalizer);
+    keys_.set("pi.tokenizer.space_prefix", rules.space_prefix);
+    if (!rules.split_patterns.empty()) keys_.set("pi.tokenizer.split_patterns", rules.split_patterns);
+    if (!rules.spelled_split_patterns.empty()) {
+      keys_.set("pi.tokenizer.spelled_split_patterns", rules.spelled_split_patterns);
+    }
+  }
+
+  // The ids that a model's configuration gives for a role, as one number or a list. Configurations often keep their
+  // architecture's default, so ids that this vocabulary lacks, and that could never be generated, are left out.
+  static std::vector<Token> ids_of(const Metadata& config, const std::string& key, const VocabularyImporter& known) {
+    if (!config.contains(key)) return {};
+    auto ids =
+        config.json().at(key).is_array() ? config.get<std::vector<Token>>(key) : std::vector{config.get<Token>(key)};
+    std::erase_if(ids, [&](Token id) { return !known.contains(id); });
+    return ids;
+  }
+
+  // The token that a file names for a role, as a string or as an object.
+  static Token token_of(const Metadata& file, const std::string& key, const VocabularyImporter& known) {
+    if (!file.contains(key)) return no_token;
+    const bool plain = file.json().at(key).is_string();
+    return known.find(plain ? file.get<std::string>(key) : file.section(key).get<std::string>("content"));
+  }
+
+  void write_roles(const VocabularyImporter& vocabulary, const Metadata& settings) {
+    const Metadata special_tokens = read("special_tokens_map.json");
+    const Metadata generation = read("generation_config.json");
+    const Metadata config = read("config.json");
+    for (const std::string role : {"bos", "eos"}) {
+      std::vector<Token> ids = ids_of(generation, role + "_token_id", vocabulary);
+      if (ids.empty()) ids = ids_of(config, role + "_token_id", vocabulary);
+      if (role == "eos" && !ids.empty()) keys_.set("pi.tokenizer.end_token_ids", ids);
+
+      Token token = token_of(settings, role + "_token", vocabulary);
+      if (token == no_token) token = token_of(special_tokens, role + "_token", vocabulary);
+      set_role(role, token == no_token && !ids.empty() ? ids.front() : token);
+      keys_.set(fmt::format("tokenizer.ggml.add_{}_token", role), settings.get("add_" + role + "_token", false));
+    }
+  }
+
+  // A template says which tokens surround a text, and overrules the other files.
+  void write_frame(const Metadata& step, const VocabularyImporter& vocabulary) {
+    const auto type = step.get<std::string>("type");
+    if (type == "ByteLevel") return;  // it only adjusts offsets
+    require_step(type == "TemplateProcessing", step);
+    std::vector<Token> before;
+    std::vector<Token> after;
+    std::vector<Token>* side = &before;
+    for (const Metadata& item : objects_under(step, "single")) {
+      if (item.contains("Sequence")) {
+        side = &after;
+        continue;
+      }
+      const auto name = item.section("SpecialToken").get<std::string>("id");
+      for (const Token id : step.section("special_tokens").section(name).get<std::vector<Token>>("ids")) {
+        require_step(vocabulary.contains(id) && side->empty(), step, "with more than one known token on either side");
+        side->push_back(id);
+      }
+    }
+    keys_.set("tokenizer.ggml.add_bos_token", !before.empty());
+    keys_.set("tokenizer.ggml.add_eos_token", !after.empty());
+    if (!before.empty()) set_role("bos", before.front());
+    if (!after.empty()) set_role("eos", after.front());
+  }
+
+  void write_chat_template(const Metadata& settings) {
+    const std::string key = "tokenizer.chat_template";
+    if (has("chat_template.jinja")) {
+      keys_.set(key, read_text_file(folder_ / "chat_template.jinja"));
+    } else if (settings.contains("chat_template") && settings.json().at("chat_template").is_string()) {
+      keys_.set(key, settings.get<std::string>("chat_template"));
+    } else {
+      for (const Metadata& named : objects_under(settings, "chat_template")) {
+        if (named.get<std::string>("name") == "default") keys_.set(key, named.get<std::string>("template"));
+      }
+    }
+  }
+
+  std::filesystem::path folder_;
+  Metadata keys_;
+};
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+// The result is empty if the folder has no tokenizer. A kind of tokenizer that is not supported is refused by name.
+inline Metadata import_tokenizer(const std::filesystem::path& folder) {
+  return detail::TokenizerImporter(folder).run();
+}
+
+}  // namespace pi::inline PI_ISA
