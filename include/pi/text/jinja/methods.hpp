@@ -1,0 +1,146 @@
+// The methods of strings and dicts, and the global functions, among them the two that transformers adds.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <ctime>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "pi/text/jinja/builtin.hpp"
+#include "pi/text/jinja/operators.hpp"
+
+namespace pi::detail::inline PI_ISA::jinja {
+
+inline std::string join(const Values& items, std::string_view separator) {
+  std::string text;
+  for (const Value& item : items) {
+    if (&item != items.data()) append(text, separator);
+    append(text, to_text(item));
+  }
+  return text;
+}
+
+// The argument is a string, or a tuple of them.
+template <Side End>
+Value has_affix(const Call& call) {
+  const Value given = call["affix"];
+  for (const Value& affix : given.is_array() ? given.items() : Values{given}) {
+    const std::string_view text = call.self.text();
+    if (End == Side::left ? text.starts_with(affix.text()) : text.ends_with(affix.text())) return Value(true);
+  }
+  return Value(false);
+}
+
+template <Side From>
+Value split_method(const Call& call) {
+  const std::int64_t limit = call.get("maxsplit", Value(-1)).integer();
+  if (From == Side::left && !call.has("sep")) return Value(split_at_spaces(call.self.text(), limit));
+  return Value(split(call.self.text(), call["sep"].text(), limit, From));
+}
+
+template <Side From>
+Value find_method(const Call& call) {
+  const std::string_view text = call.self.text();
+  const std::size_t at = From == Side::left ? text.find(call["sub"].text()) : text.rfind(call["sub"].text());
+  return Value(at == std::string_view::npos ? -1 : std::ssize(characters(text.substr(0, at))));
+}
+
+inline Value replace_method(const Call& call) {
+  const std::int64_t limit = call.get("count", Value(-1)).integer();
+  return Value(replace(to_text(call.self), to_text(call["old"]), to_text(call["new"]), limit));
+}
+
+// A word begins after anything that is not a letter with a case.
+inline Value title_method(const Call& call) {
+  return Value(recase(call.self.text(), [](std::int32_t previous) {
+    return previous < 0 || utf8proc_toupper(previous) == utf8proc_tolower(previous);
+  }));
+}
+
+inline constexpr Builtin string_methods[] = {
+    {"strip", {"chars"}, [](const Call& c) { return Value(strip(c.self.text(), c["chars"])); }},
+    {"lstrip", {"chars"}, [](const Call& c) { return Value(strip(c.self.text(), c["chars"], Side::left)); }},
+    {"rstrip", {"chars"}, [](const Call& c) { return Value(strip(c.self.text(), c["chars"], Side::right)); }},
+    {"startswith", {"affix"}, has_affix<Side::left>},
+    {"endswith", {"affix"}, has_affix<Side::right>},
+    {"find", {"sub"}, find_method<Side::left>},
+    {"rfind", {"sub"}, find_method<Side::right>},
+    {"count", {"sub"}, [](const Call& c) { return Value(split(c.self.text(), c["sub"].text(), -1).size() - 1); }},
+    {"split", {"sep", "maxsplit"}, split_method<Side::left>},
+    {"rsplit", {"sep", "maxsplit"}, split_method<Side::right>},
+    {"splitlines", {}, [](const Call& c) { return Value(split_lines(c.self.text())); }},
+    {"join", {"items"}, [](const Call& c) { return Value(join(elements(c["items"]), c.self.text())); }},
+    {"replace", {"old", "new", "count"}, replace_method},
+    {"upper", {}, [](const Call& c) { return Value(upper(c.self.text())); }},
+    {"lower", {}, [](const Call& c) { return Value(lower(c.self.text())); }},
+    {"capitalize", {}, [](const Call& c) { return Value(capitalize(c.self.text())); }},
+    {"title", {}, title_method},
+};
+
+inline Value get_method(const Call& call) {
+  const Value* found = call.self.find(call["key"]);
+  return found != nullptr ? *found : call.get("default", Value::none());
+}
+
+inline constexpr Builtin dict_methods[] = {
+    {"get", {"key", "default"}, get_method},
+    {"items", {}, [](const Call& c) { return Value(pairs(c.self)); }},
+    {"keys", {}, [](const Call& c) { return Value(c.self.keys()); }},
+    {"values", {}, [](const Call& c) { return Value(c.self.items()); }},
+};
+
+inline Value run_method(std::string_view name, Call call) {
+  const Kind kind = call.self.expect(call.self.is_defined(), "a string or a dict").kind();
+  if (kind == Kind::string) return call_builtin(string_methods, "string method", name, std::move(call));
+  if (kind == Kind::dict) return call_builtin(dict_methods, "dict method", name, std::move(call));
+  throw Error("the method '{}' of {} is not supported", name, name_of(kind));
+}
+
+inline Value range(const Call& call) {
+  constexpr std::size_t longest = 100'000;  // as in Jinja's sandbox
+  const bool from_zero = !call.has("stop");
+  const std::int64_t stop = call[from_zero ? "start" : "stop"].integer();
+  const std::int64_t step = call.get("step", Value(1)).integer();
+  if (step == 0) throw Error("a range cannot have a step of 0");
+  Values numbers;
+  for (auto at = from_zero ? 0 : call["start"].integer(); step > 0 ? at < stop : at > stop;) {
+    if (numbers.size() == longest) throw Error("a range cannot have more than {} numbers", longest);
+    numbers.emplace_back(at);
+    at = integer_arithmetic("+", at, step);
+  }
+  return Value(std::move(numbers));
+}
+
+// Adds to a new dict or namespace the entries of the dicts that were passed, and then the named arguments.
+inline Value fill(Value target, const Call& call) {
+  for (const Value& source : call.positional) {
+    for (const Value& key : source.keys()) target.set(key, *source.find(key));
+  }
+  for (const auto& [name, value] : call.named) target.set(Value(name), value);
+  return target;
+}
+
+inline Value format_local_time(const Call& call) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  ::localtime_r(&now, &local);
+  std::array<char, 1024> text{};
+  const std::size_t size = std::strftime(text.data(), text.size(), to_text(call["format"]).c_str(), &local);
+  return Value(std::string_view(text.data(), size));
+}
+
+inline Value raise_exception(const Call& call) { throw Error("{}", join(split_lines(to_text(call["message"])), " ")); }
+
+inline constexpr Builtin functions[] = {
+    {"range", {"start", "stop", "step"}, range},
+    {"dict", {Builtin::anything}, [](const Call& c) { return fill(Value::dict(), c); }},
+    {"namespace", {Builtin::anything}, [](const Call& c) { return fill(Value::space(), c); }},
+    {"strftime_now", {"format"}, format_local_time},
+    {"raise_exception", {"message"}, raise_exception},
+};
+
+}  // namespace pi::detail::inline PI_ISA::jinja

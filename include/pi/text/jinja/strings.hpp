@@ -1,0 +1,119 @@
+// Python's operations on strings, for valid UTF-8. Letters change case one for one, so ß does not become SS.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "pi/text/jinja/value.hpp"
+#include "pi/text/unicode.hpp"
+
+namespace pi::detail::inline PI_ISA::jinja {
+
+// Python also counts the four ASCII separators.
+inline bool is_space(std::int32_t code_point) { return is_white_space(code_point) || code_point >> 2 == 7; }
+
+inline std::vector<std::string_view> characters(std::string_view text) {
+  std::vector<std::string_view> result;
+  for_each_character(text, [&](std::int32_t /*code_point*/, std::string_view bytes) { result.push_back(bytes); });
+  return result;
+}
+
+enum class Side : std::uint8_t { left, right, both };
+
+// Takes off white space, or the characters of `set` if that is a string.
+inline std::string_view strip(std::string_view text, const Value& set = {}, Side side = Side::both) {
+  const auto drop = [&](std::int32_t code_point) {
+    if (!set.is_defined() || set.is(Kind::none)) return is_space(code_point);
+    std::string character;
+    append_utf8(character, code_point);
+    return set.text().find(character) != std::string_view::npos;
+  };
+  if (side != Side::right) text = trim_left(text, drop);
+  return side == Side::left ? text : trim_right(text, drop);
+}
+
+// Here and below, a negative `limit` is no limit.
+inline Values split_at_spaces(std::string_view text, std::int64_t limit) {
+  Values words;
+  for (text = trim_left(text, is_space); !text.empty(); text = trim_left(text, is_space)) {
+    const auto in_word = [&](std::int32_t code_point) { return std::ssize(words) == limit || !is_space(code_point); };
+    const std::string_view rest = trim_left(text, in_word);
+    check_size(words.size() * sizeof(Value));
+    words.emplace_back(text.substr(0, text.size() - rest.size()));
+    text = rest;
+  }
+  return words;
+}
+
+// The cuts are counted from `side`.
+inline Values split(std::string_view text, std::string_view separator, std::int64_t limit, Side side = Side::left) {
+  if (separator.empty()) throw Error("cannot split at an empty separator");
+  Values parts;
+  while (std::ssize(parts) != limit) {
+    const std::size_t at = side == Side::left ? text.find(separator) : text.rfind(separator);
+    if (at == std::string_view::npos) break;
+    const std::string_view before = text.substr(0, at);
+    const std::string_view after = text.substr(at + separator.size());
+    check_size(parts.size() * sizeof(Value));
+    parts.emplace_back(side == Side::left ? before : after);
+    text = side == Side::left ? after : before;
+  }
+  parts.emplace_back(text);
+  return side == Side::left ? parts : Values(parts.rbegin(), parts.rend());
+}
+
+inline Values split_lines(std::string_view text) {
+  const auto in_line = [](std::int32_t code) {
+    return (code < '\n' || code > '\r') && (code < 0x1C || code > 0x1E) && code != 0x85 && code >> 1 != 0x2028 >> 1;
+  };
+  Values lines;
+  while (!text.empty()) {
+    const std::string_view rest = trim_left(text, in_line);
+    check_size(lines.size() * sizeof(Value));
+    lines.emplace_back(text.substr(0, text.size() - rest.size()));
+    text = rest.empty() ? rest : rest.substr(rest.starts_with("\r\n") ? 2 : first_character(rest).size);
+  }
+  return lines;
+}
+
+inline std::string replace(std::string_view text, std::string_view from, std::string_view to, std::int64_t limit) {
+  std::string result;
+  for (std::int64_t done = 0; done != limit; ++done) {
+    // An empty string is found between any two characters.
+    if (from.empty() && done > 0 && text.empty()) break;
+    const std::size_t at = from.empty() && done > 0 ? first_character(text).size : text.find(from);
+    if (at == std::string_view::npos) break;
+    append(result, text.substr(0, at));
+    append(result, to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+// Raises the letters for which raise(previous code point) holds, and lowers the others. The first has -1 before it.
+inline std::string recase(std::string_view text, bool (*raise)(std::int32_t)) {
+  std::string result;
+  std::int32_t previous = -1;
+  for_each_character(text, [&](std::int32_t code_point, std::string_view /*bytes*/) {
+    append_utf8(result, raise(previous) ? utf8proc_toupper(code_point) : utf8proc_tolower(code_point));
+    previous = code_point;
+  });
+  return result;
+}
+
+inline std::string upper(std::string_view text) {
+  return recase(text, [](std::int32_t /*previous*/) { return true; });
+}
+
+inline std::string lower(std::string_view text) {
+  return recase(text, [](std::int32_t /*previous*/) { return false; });
+}
+
+inline std::string capitalize(std::string_view text) {
+  return recase(text, [](std::int32_t previous) { return previous < 0; });
+}
+
+}  // namespace pi::detail::inline PI_ISA::jinja
