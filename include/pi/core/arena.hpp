@@ -28,6 +28,12 @@ inline Buffer allocate_host(Bytes size) {
           [](std::byte* data) { ::operator delete(data, cache_line); }};
 }
 
+// A tensor that belongs to no arena.
+inline Tensor<Cpu> host_tensor(int rows, int columns) {
+  const Buffer memory = allocate_host(Bytes{rows} * columns * Bytes{sizeof(float)});
+  return {std::reinterpret_pointer_cast<float>(memory), rows, columns, columns};
+}
+
 class Arena {
  public:
   static constexpr Bytes alignment = 256;

@@ -110,6 +110,7 @@ concept Device = std::copyable<D> && DeviceQueue<typename D::Queue, D> &&
                    { device.allocate(size) } -> std::same_as<Buffer>;
                    { store.place(kernels, view, order) } -> std::same_as<Matrix<D>>;
                    { store.place(vector) } -> std::same_as<const float*>;
+                   store.finish();  // before anything placed is used
                  };
 
 }  // namespace pi::inline PI_ISA

@@ -49,6 +49,8 @@ class Cpu {
       return copy->data();
     }
 
+    void finish() {}
+
    private:
     std::vector<std::shared_ptr<const void>> vectors_;
   };

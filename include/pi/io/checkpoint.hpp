@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <span>
@@ -32,6 +33,7 @@ struct Checkpoint {
   std::map<std::string, StoredTensor> tensors;
   std::vector<std::shared_ptr<const detail::MappedFile>> files;  // what the tensors point into ...
   std::vector<std::shared_ptr<const void>> buffers;              // ... or, for those not used in place, this
+  std::filesystem::path path;                                    // the file or folder
 
   // Adds a tensor that owns its values.
   template <class T>

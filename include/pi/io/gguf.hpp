@@ -102,7 +102,8 @@ inline Checkpoint read_gguf(const std::filesystem::path& path) {
   const auto file = std::make_shared<const detail::MappedFile>(path);
   detail::refuse_impostor(path, file->text());
   detail::GgufCursor cursor(path, file->text());
-  Checkpoint checkpoint{detail::read_gguf_signature(cursor, path.string()), Metadata(path.string()), {}, {file}, {}};
+  Checkpoint checkpoint{
+      detail::read_gguf_signature(cursor, path.string()), Metadata(path.string()), {}, {file}, {}, path};
 
   const auto tensor_count = cursor.count();
   for (auto left = cursor.count(); left > 0; --left) {

@@ -21,6 +21,9 @@ namespace pi::detail::inline PI_ISA {
 
 inline std::string system_message(int code = errno) { return std::generic_category().message(code); }
 
+// Unlike std::filesystem::exists, this never throws.
+inline bool is_present(const std::filesystem::path& path) { return ::access(path.c_str(), F_OK) == 0; }
+
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path) {

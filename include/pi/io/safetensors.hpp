@@ -1,0 +1,98 @@
+// Reads a Hugging Face folder: config.json, and one or more safetensors files.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "pi/io/checkpoint.hpp"
+#include "pi/io/impostor.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+inline StoredTensor read_safetensors_entry(const Metadata& entry, std::span<const std::byte> data,
+                                           const std::filesystem::path& path, const std::string& name) {
+  const std::string what = fmt::format("{}: the tensor {:?}", path.string(), name);
+  const auto type_name = entry.get<std::string>("dtype");
+  const auto* type = std::ranges::find(stored_types, type_name, &StoredType::name);
+  if (type == stored_types.end() || type->block_size != 1) {
+    throw Error("{} has the type {:?}, which is not supported", what, type_name);
+  }
+  auto extents = entry.get<std::vector<std::int64_t>>("shape");
+  std::ranges::reverse(extents);
+  const auto size = static_cast<std::uint64_t>(stored_size(*type, extents, what));
+  const auto range = entry.get<std::vector<std::uint64_t>>("data_offsets");
+  if (range.size() != 2 || range[0] + size != range[1]) throw Error("{} has a size that does not fit its shape", what);
+  if (range[1] > data.size()) refuse_cut_off(path, fmt::format("the tensor {:?} does", name));
+  return {type->id, std::move(extents), data.subspan(range[0], size)};
+}
+
+inline void add_safetensors(Checkpoint& checkpoint, const std::filesystem::path& path) {
+  constexpr std::uint64_t largest_header = 100'000'000;  // the format's own limit
+  const auto file = std::make_shared<const MappedFile>(path);
+  refuse_impostor(path, file->text());
+  std::uint64_t header_size = 0;
+  if (file->text().size() <= sizeof header_size) refuse_cut_off(path, "its header does");
+  std::memcpy(&header_size, file->text().data(), sizeof header_size);
+  const std::string_view rest = file->text().substr(sizeof header_size);
+  if (header_size > largest_header || rest[0] != '{') throw Error("{}: not a safetensors file", path.string());
+  if (header_size > rest.size()) refuse_cut_off(path, "its header does");
+
+  const Metadata header(path.string(), parse_json(rest.substr(0, header_size), path.string()));
+  const auto data = file->bytes().subspan(sizeof header_size + header_size);
+  checkpoint.files.push_back(file);
+  for (const auto& item : header.json().items()) {
+    const std::string& name = item.key();
+    if (name == "__metadata__") continue;
+    if (checkpoint.tensors.contains(name)) throw Error("{}: the tensor {:?} appears twice", path.string(), name);
+    const StoredTensor tensor = read_safetensors_entry(header.section(name), data, path, name);
+    if (reinterpret_cast<std::uintptr_t>(tensor.bytes.data()) % find_stored_type(tensor.type)->block_bytes == 0) {
+      checkpoint.tensors[name] = tensor;
+    } else {  // early writers did not pad the header
+      checkpoint.add(name, tensor.type, tensor.extents, std::vector(tensor.bytes.begin(), tensor.bytes.end()));
+      file->release(tensor.bytes);
+    }
+  }
+}
+
+inline void add_shards(Checkpoint& checkpoint, const std::filesystem::path& index_path) {
+  const Metadata index = Metadata::read_json(index_path).section("weight_map");
+  std::map<std::string, std::vector<std::string>> shards;
+  for (const auto& item : index.json().items()) shards[index.get<std::string>(item.key())].push_back(item.key());
+  for (const auto& [shard, names] : shards) {
+    const std::filesystem::path relative = std::filesystem::path(shard).lexically_normal();
+    if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+      throw Error("{}: the shard {:?} is outside the folder", index_path.string(), shard);
+    }
+    const auto path = index_path.parent_path() / relative;
+    if (!is_present(path)) throw Error("{}: the shard {:?} is missing", index_path.parent_path().string(), shard);
+    add_safetensors(checkpoint, path);
+    for (const std::string& name : names) {
+      if (!checkpoint.tensors.contains(name)) throw Error("{}: the tensor {:?} is missing", path.string(), name);
+    }
+  }
+}
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+inline Checkpoint read_hugging_face(const std::filesystem::path& folder) {
+  Checkpoint checkpoint{Container::hugging_face, Metadata::read_json(folder / "config.json"), {}, {}, {}, folder};
+  if (const auto single = folder / "model.safetensors"; detail::is_present(single)) {
+    detail::add_safetensors(checkpoint, single);
+  } else if (const auto index = folder / "model.safetensors.index.json"; detail::is_present(index)) {
+    detail::add_shards(checkpoint, index);
+  } else {
+    throw Error("{}: there is neither model.safetensors nor model.safetensors.index.json", folder.string());
+  }
+  return checkpoint;
+}
+
+}  // namespace pi::inline PI_ISA

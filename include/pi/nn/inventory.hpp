@@ -1,0 +1,66 @@
+// What a model's layers have declared. The planner and the writer of prepared files both work from this, so neither
+// knows any architecture.
+#pragma once
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pi/nn/stored_matrix.hpp"
+#include "pi/placement/placement.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+inline constexpr int prepared_format_version = 1;
+
+struct Inventory {
+  Checkpoint checkpoint;
+  std::optional<Format> quant;
+
+  std::set<std::string> used;  // tensors' names
+  std::vector<StoredMatrix> matrices;
+  std::map<std::string, std::vector<float>> vectors;
+  Costs costs;
+  Profile profile;
+  Bytes fixed_bytes = 0;                         // on the device, whatever the placement
+  std::map<std::string, Bytes> scratch_per_row;  // the most that each kind of layer needs
+  std::vector<int> cache_widths;                 // of each attention layer's keys
+  int vocabulary_size = 0;
+
+  template <class... Args>
+  [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) const {
+    throw Error("{}: {}", checkpoint.path.string(), fmt::format(message, std::forward<Args>(args)...));
+  }
+
+  // `extents` are fastest first, and 0 stands for any size.
+  const StoredTensor& use(const std::string& name, std::vector<std::int64_t> extents) {
+    const auto found = checkpoint.tensors.find(name);
+    if (found == checkpoint.tensors.end()) refuse("the tensor {:?} is missing", name);
+    const auto& actual = found->second.extents;
+    for (std::size_t axis = 0; axis < std::min(extents.size(), actual.size()); ++axis) {
+      if (extents[axis] == 0) extents[axis] = std::max<std::int64_t>(actual[axis], 1);
+    }
+    if (actual != extents || std::ranges::max(extents) > 1 << 24) {
+      refuse("the tensor {:?} has the shape [{}], and the model's settings need [{}]", name,
+             fmt::join(actual.rbegin(), actual.rend(), ", "), fmt::join(extents.rbegin(), extents.rend(), ", "));
+    }
+    used.insert(name);
+    return found->second;
+  }
+
+  // A tensor that nothing reads would have changed the result.
+  void refuse_unused() const {
+    for (const auto& [name, tensor] : checkpoint.tensors) {
+      if (!used.contains(name)) refuse("nothing in this architecture reads the tensor {:?}", name);
+    }
+  }
+};
+
+}  // namespace pi::detail::inline PI_ISA

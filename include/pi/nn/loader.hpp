@@ -1,0 +1,199 @@
+// What layers are constructed from. Loading is declare, plan, commit: constructors only declare what they need, a
+// policy then places it within the budget, and each layer's commit function receives its weights.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "pi/nn/placer.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+template <Device D>
+struct LoadState {
+  D device;
+  Inventory inventory;
+  std::vector<std::function<void(Placer<D>&)>> commits;
+  std::unique_ptr<Placer<D>> placer;
+};
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+// A size of 0 is taken from the file.
+struct MatrixOptions {
+  int rows = 0;
+  int columns = 0;
+  Role role = Role::plain;
+  int interleaved = 1;  // the matrices whose rows alternate in this tensor ...
+  int part = 0;         // ... and which of them is wanted
+};
+
+// Holds its value once the model has been committed. Copies share it, so layers can be copied and moved before then.
+template <class T>
+using Committed = std::shared_ptr<const T>;
+
+template <Device D>
+class Loader {
+ public:
+  explicit Loader(std::shared_ptr<detail::LoadState<D>> state, std::string scope = "")
+      : state_(std::move(state)), scope_(std::move(scope)) {}
+
+  // Tensors' names are relative to a loader's scope: (in / "blk" / 3).name("ffn_up") is "blk.3.ffn_up".
+  Loader operator/(std::string_view part) const { return Loader(state_, name(part)); }
+  Loader operator/(int index) const { return *this / std::to_string(index); }
+  Loader root() const { return Loader(state_); }
+  std::string name(std::string_view part) const {
+    return scope_.empty() ? std::string(part) : fmt::format("{}.{}", scope_, part);
+  }
+
+  // One layer from each of the scopes "0", "1" and so on.
+  template <class Layer>
+  std::vector<Layer> numbered(int count) const {
+    std::vector<Layer> layers;
+    while (std::ssize(layers) < count) layers.push_back(Layer{*this / static_cast<int>(layers.size())});
+    return layers;
+  }
+
+  bool has(std::string_view tensor) const { return inventory().checkpoint.tensors.contains(name(tensor)); }
+  const Metadata& metadata() const { return inventory().checkpoint.metadata; }
+  Container container() const { return inventory().checkpoint.container; }
+
+  // The architecture's own setting: "block_count" of a Llama is the key "llama.block_count".
+  template <class T>
+  T setting(std::string_view key) const {
+    return metadata().template get<T>(setting_key(key));
+  }
+  template <class T>
+  T setting(std::string_view key, T fallback) const {
+    return metadata().get(setting_key(key), std::move(fallback));
+  }
+
+  // A setting that is a size or a count.
+  int size(std::string_view key, std::optional<int> fallback = {}) const {
+    const int value = fallback ? setting(key, *fallback) : setting<int>(key);
+    if (value < 1 || value > 1 << 24) refuse("'{}' cannot be {}", setting_key(key), value);
+    return value;
+  }
+
+  // Throws an error that names the model.
+  template <class... Args>
+  [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) const {
+    inventory().refuse(message, std::forward<Args>(args)...);
+  }
+
+  std::vector<float> vector(std::string_view tensor, int size) const {
+    const StoredTensor& stored = inventory().use(name(tensor), {size});
+    const Cpu::Kernels* decoder = find_kernels<AnyQuant>(state_->device.host(), stored.type);
+    if (decoder == nullptr) refuse_type(tensor, stored.type);
+    std::vector<float> values(stored.extents[0]);
+    decoder->decode(stored.bytes.data(), 0, static_cast<int>(values.size()), values.data());
+    return inventory().vectors[name(tensor)] = std::move(values);
+  }
+
+  // Its format must be in Q, or be converted to one that is.
+  template <Quants Q>
+  Weights<D> matrix(std::string_view tensor, const MatrixOptions& options = {}) const {
+    const D& device = state_->device;
+    std::vector<std::int64_t> extents{options.columns, options.rows};
+    if (options.interleaved > 1) extents.insert(extents.begin() + 1, options.interleaved);
+    const StoredTensor& stored = inventory().use(name(tensor), extents);
+    const int rows = static_cast<int>(stored.extents.back()), columns = static_cast<int>(stored.extents.front());
+    if (columns % 8 != 0) refuse("the tensor {:?} has rows of {} values, not a multiple of 8", name(tensor), columns);
+
+    const Cpu::Kernels* decoder = find_kernels<Q>(device.host(), stored.type);
+    if (decoder == nullptr && inventory().quant) decoder = find_kernels<AnyQuant>(device.host(), stored.type);
+    if (decoder == nullptr) refuse_type(tensor, stored.type);
+    const Format format = format_in_use<Q>(decoder->format, columns, options.role);
+    if (find_kernels<Q>(device, format.id) == nullptr) refuse_type(tensor, format.id);
+
+    const Bytes row_bytes = decoder->format.bytes(columns);
+    const WeightView view{decoder->format, stored.bytes.data() + options.part * row_bytes, rows, columns,
+                          options.interleaved * row_bytes};
+    inventory().matrices.push_back({name(tensor), scope_, options.role, view, decoder, format});
+    reserve_fixed(options.role == Role::neuron_columns ? 16 * rows : 0);  // padding
+    return {inventory().matrices.back(), find_kernels<Q>(device, format.id), find_kernels<Q>(device.host(), format.id)};
+  }
+
+  // Offers weights to the placement policy, with their neurons' firing rates if those are known.
+  void offer(const WeightGroup& group, const std::vector<float>& rates = {}) const {
+    auto& groups = inventory().costs.groups;
+    if (std::ranges::count(groups, group.name, &WeightGroup::name) > 0) refuse("{:?} is loaded twice", group.name);
+    groups.push_back(group);
+    if (!rates.empty()) inventory().profile[group.name] = rates;
+  }
+
+  // `commit` takes a Placer<D>& and returns what the layer needs at run time. It must not hold a Loader.
+  template <class Commit>
+  auto on_commit(Commit commit) const {
+    using T = std::invoke_result_t<Commit, Placer<D>&>;
+    const auto result = std::make_shared<T>();
+    state_->commits.push_back([result, commit = std::move(commit)](Placer<D>& placer) { *result = commit(placer); });
+    return Committed<T>(result);
+  }
+
+  // Values that are on the device whatever the placement.
+  Committed<const float*> resident(std::vector<float> values) const {
+    reserve_fixed(std::ssize(values) * Bytes{sizeof(float)});
+    return on_commit([all = std::move(values)](Placer<D>& placer) { return placer.on_device(std::span(all)); });
+  }
+
+  // Room for one more allocation by a commit function.
+  void reserve_fixed(Bytes size) const { inventory().fixed_bytes += size + detail::Arena::alignment; }
+
+  // Room for a kind of layer's temporary tensors. Layers of one kind share it.
+  void reserve_scratch(const std::string& kind, int values_per_row) const {
+    Bytes& reserved = inventory().scratch_per_row[kind];
+    reserved = std::max(reserved, values_per_row * Bytes{sizeof(float)});
+  }
+
+  // Room in each session for keys and values of this width. Returns the index for Step::cache().
+  int reserve_cache(int width) const {
+    inventory().cache_widths.push_back(width);
+    return static_cast<int>(inventory().cache_widths.size()) - 1;
+  }
+
+  // Sessions refuse tokens from this one on.
+  void limit_vocabulary(int size) const { inventory().vocabulary_size = size; }
+
+ private:
+  detail::Inventory& inventory() const { return state_->inventory; }
+
+  std::string setting_key(std::string_view key) const {
+    return fmt::format("{}.{}", metadata().template get<std::string>("general.architecture"), key);
+  }
+
+  template <class Q, class Side>
+  static const typename Side::Kernels* find_kernels(const Side& side, std::uint32_t type) {
+    const typename Side::Kernels* found = nullptr;
+    detail::AsSet<Q>::for_each([&]<class Member>(Member) {
+      if (Member::id == type) found = side.template kernels<Member>();
+    });
+    return found;
+  }
+
+  template <class Q>
+  Format format_in_use(const Format& stored, int columns, Role role) const {
+    if (!inventory().quant) return stored;
+    for (const Format& candidate : detail::conversion_candidates(*inventory().quant, stored, role)) {
+      if (columns % candidate.block_size == 0 && find_kernels<Q>(state_->device.host(), candidate.id)) return candidate;
+    }
+    return stored;
+  }
+
+  [[noreturn]] void refuse_type(std::string_view tensor, std::uint32_t type) const {
+    refuse("the tensor {:?} has the type {}, which is not supported", name(tensor), detail::stored_type_name(type));
+  }
+
+  std::shared_ptr<detail::LoadState<D>> state_;
+  std::string scope_;
+};
+
+}  // namespace pi::inline PI_ISA

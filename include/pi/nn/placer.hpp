@@ -1,0 +1,119 @@
+// The last step of loading: puts each declared matrix where the placement says, converting it on the way.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pi/cpu/queue.hpp"
+#include "pi/nn/inventory.hpp"
+
+namespace pi::inline PI_ISA {
+
+// A matrix that has been declared, and bound to the kernels of both sides.
+template <Device D>
+class Weights {
+ public:
+  Weights(detail::StoredMatrix stored, const typename D::Kernels* kernels, const Cpu::Kernels* host_kernels)
+      : stored_(std::move(stored)), kernels_(kernels), host_kernels_(host_kernels) {}
+
+  const std::string& name() const { return stored_.name; }
+  const Format& format() const { return stored_.format; }
+  int rows() const { return stored_.view.rows; }
+  int columns() const { return stored_.view.columns; }
+
+  // On a device. Rows start at multiples of 16 bytes there.
+  Bytes row_bytes() const { return detail::round_up(format().bytes(columns()), 16); }
+  Bytes column_bytes() const { return detail::divide_up(Bytes{rows()} * format().block_bytes, format().block_size); }
+
+  // Decodes a row as the file holds it.
+  void read_row(int row, float* out) const { stored_.decoder->decode(stored_.view.row(row), 0, columns(), out); }
+
+ private:
+  template <Device>
+  friend class Placer;
+
+  detail::StoredMatrix stored_;
+  const typename D::Kernels* kernels_;
+  const Cpu::Kernels* host_kernels_;
+};
+
+// The two parts of a matrix. Either may be empty.
+template <Device D>
+struct Split {
+  Matrix<D> hot;
+  Matrix<Cpu> cold;
+};
+
+// It owns what it has placed, so it lives as long as the model.
+template <Device D>
+class Placer {
+ public:
+  Placer(const D& device, const Checkpoint& source, Placement placement, Bytes size)
+      : host_(device.host()), source_(source), placement_(std::move(placement)), store_(device, size) {}
+
+  const Share& share(const std::string& group) { return placement_[group]; }
+
+  Split<D> split_rows(const Weights<D>& weights, const Share& share) {
+    const WeightView& all = weights.stored_.view;
+    const int hot = share.resident;
+    if (share.order.empty()) return split(weights, all.slice_rows(0, hot), all.slice_rows(hot, all.rows - hot), {}, {});
+    const std::span order(share.order);
+    return split(weights, hot > 0 ? all : WeightView{}, hot < all.rows ? all : WeightView{}, order.first(hot),
+                 order.subspan(hot));
+  }
+
+  Split<D> split_columns(const Weights<D>& weights, int hot) {
+    const WeightView& all = weights.stored_.view;
+    return split(weights, all.slice_columns(0, hot), all.slice_columns(hot, all.columns - hot), {}, {});
+  }
+
+  // T is float or std::int32_t. The result is null for no values.
+  template <class T>
+  const T* on_device(std::span<const T> values) {
+    return store_.place(values);
+  }
+  template <class T>
+  const T* on_host(std::span<const T> values) {
+    return host_store_.place(values);
+  }
+
+  void finish() { store_.finish(); }
+
+ private:
+  using Order = std::span<const std::int32_t>;
+
+  Split<D> split(const Weights<D>& weights, const WeightView& hot, const WeightView& cold, Order hot_order,
+                 Order cold_order) {
+    return {place<D>(store_, weights.kernels_, weights.stored_, hot, hot_order),
+            place<Cpu>(host_store_, weights.host_kernels_, weights.stored_, cold, cold_order)};
+  }
+
+  template <class Side>
+  Matrix<Side> place(typename Side::Store& store, const typename Side::Kernels* kernels,
+                     const detail::StoredMatrix& matrix, const WeightView& part, Order order) {
+    if (part.rows == 0 || part.columns == 0) return {};
+    if (matrix.format.id == part.format.id) {
+      const Matrix<Side> placed = store.place(kernels, part, order);
+      if (Side::has_own_memory) source_.release(part.extent());
+      return placed;
+    }
+    const int rows = order.empty() ? part.rows : static_cast<int>(order.size());
+    const Bytes stride = matrix.format.bytes(part.columns);
+    const Buffer converted = Cpu::allocate(rows * stride);
+    detail::convert_rows(matrix, part, order, matrix.format, {converted.get(), stride}, source_, *host_.pool());
+    if (!Side::has_own_memory) converted_.push_back(converted);
+    return store.place(kernels, {matrix.format, converted.get(), rows, part.columns, stride}, {});
+  }
+
+  Cpu host_;
+  const Checkpoint& source_;
+  Placement placement_;
+  typename D::Store store_;
+  Cpu::Store host_store_{host_, 0};
+  std::vector<Buffer> converted_;
+};
+
+}  // namespace pi::inline PI_ISA

@@ -1,0 +1,68 @@
+// Divides a GPU budget between the driver, the sessions and the weights.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "pi/core/error.hpp"
+#include "pi/core/units.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+// What a model needs on its device.
+struct MemoryNeeds {
+  Bytes taken = 0;    // before this model: by the driver, and by other models
+  Bytes fixed = 0;    // weights that cannot be left on the host
+  Bytes weights = 0;  // those that can
+  Bytes cache_per_position = 0;
+  Bytes scratch_per_row = 0;
+  Bytes scratch_fixed = 0;
+  int sessions = 1;
+};
+
+struct MemoryPlan {
+  static constexpr Bytes page = 2_MiB;  // the driver rounds each allocation up to this
+
+  int context = 0;
+  int pass_rows = 0;
+  Bytes cache = 0;    // of one session
+  Bytes scratch = 0;  // the same
+  Bytes for_weights = 0;
+};
+
+inline MemoryPlan plan_for(const MemoryNeeds& needs, Bytes budget, int context, int pass_rows) {
+  MemoryPlan plan{context, pass_rows, round_up(context * needs.cache_per_position, MemoryPlan::page),
+                  round_up(needs.scratch_fixed + pass_rows * needs.scratch_per_row, MemoryPlan::page)};
+  const Bytes others = needs.taken + needs.sessions * (plan.cache + plan.scratch);
+  plan.for_weights = budget - others - needs.fixed - MemoryPlan::page;
+  return plan;
+}
+
+// Where the model does not fit whole, the passes and an unspecified context give way until each takes a modest share;
+// they go below that only if nothing would fit otherwise.
+inline MemoryPlan plan_memory(const MemoryNeeds& needs, Bytes budget, int context, bool context_may_shrink) {
+  constexpr int most_rows = 512, least_rows = 32, modest_context = 2048, least_context = 256;
+  MemoryPlan plan = plan_for(needs, budget, context, most_rows);
+  const Bytes room = (budget - needs.taken) / needs.sessions;
+  const auto halve_rows = [&] {
+    if (plan.pass_rows <= least_rows) return false;
+    plan = plan_for(needs, budget, plan.context, plan.pass_rows / 2);
+    return true;
+  };
+  const auto halve_context = [&](int least) {
+    if (!context_may_shrink || plan.context <= least) return false;
+    plan = plan_for(needs, budget, std::max(least, plan.context / 2), plan.pass_rows);
+    return true;
+  };
+  while (plan.for_weights < needs.weights && plan.scratch > room / 8 && halve_rows()) continue;
+  while (plan.for_weights < needs.weights && plan.cache > room / 4 && halve_context(modest_context)) continue;
+  while (plan.for_weights < 0 && (halve_rows() || halve_context(least_context))) continue;
+  if (plan.for_weights < 0) {
+    const auto in_gibibytes = [](Bytes bytes) { return static_cast<double>(bytes) / 1_GiB; };
+    throw Error("a GPU budget of {:.3g} GiB is too small; the least that would do for a context of {} is {:.2f} GiB",
+                in_gibibytes(budget), plan.context, std::ceil(100 * in_gibibytes(budget - plan.for_weights)) / 100);
+  }
+  return plan;
+}
+
+}  // namespace pi::detail::inline PI_ISA

@@ -1,0 +1,116 @@
+// Which weights live on the GPU. A policy decides that from plain data, so it can be run and tested without one.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <map>
+#include <numeric>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "pi/core/error.hpp"
+#include "pi/core/units.hpp"
+
+namespace pi::inline PI_ISA {
+
+// For each FFN, by name: the share of tokens on which each neuron fires, in the file's order.
+using Profile = std::map<std::string, std::vector<float>>;
+
+// Weights that can be divided between GPU and host: the rows of a matrix, or the neurons of an FFN.
+struct WeightGroup {
+  enum class Kind : std::uint8_t { rows, neurons };
+
+  std::string name;
+  Kind kind = Kind::rows;
+  int units = 0;
+  Bytes unit_bytes = 0;      // on the GPU
+  int granularity = 32;      // the number of resident units is a multiple of this, or all of them
+  bool reorderable = false;  // whether any units can be resident, or only the first ones
+};
+
+struct Costs {
+  std::vector<WeightGroup> groups;  // in the model's order
+
+  Bytes bytes(WeightGroup::Kind kind) const {
+    Bytes total = 0;
+    for (const WeightGroup& group : groups) total += group.kind == kind ? group.units * group.unit_bytes : 0;
+    return total;
+  }
+  Bytes bytes() const { return bytes(WeightGroup::Kind::rows) + bytes(WeightGroup::Kind::neurons); }
+};
+
+// The first `resident` units of a group are on the GPU.
+struct Share {
+  int resident = 0;
+  std::vector<std::int32_t> order;  // a permutation of the units; empty for the file's order
+
+  bool operator==(const Share&) const = default;
+};
+
+// By the groups' names. A group that is left out stays on the host.
+using Placement = std::map<std::string, Share>;
+
+template <class P>
+concept PlacementPolicy = requires(const P policy, const Profile& profile, const Costs& costs, Bytes budget) {
+  { policy(profile, costs, budget) } -> std::same_as<Placement>;
+};
+
+inline int resident_units(const Placement& placement, const WeightGroup& group) {
+  const auto found = placement.find(group.name);
+  return found == placement.end() ? 0 : found->second.resident;
+}
+
+inline Bytes resident_bytes(const Placement& placement, const Costs& costs) {
+  Bytes total = 0;
+  for (const WeightGroup& group : costs.groups) total += resident_units(placement, group) * group.unit_bytes;
+  return total;
+}
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+// Indices from the highest rate to the lowest. Ties keep their order.
+inline std::vector<std::int32_t> hottest_order(std::span<const float> rates) {
+  std::vector<std::int32_t> order(rates.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](std::int32_t left, std::int32_t right) { return rates[left] > rates[right]; });
+  return order;
+}
+
+inline void check_profile(const Profile& profile, const Costs& costs) {
+  for (const auto& [name, rates] : profile) {
+    const auto group = std::ranges::find(costs.groups, name, &WeightGroup::name);
+    if (group == costs.groups.end() || group->units != std::ssize(rates)) {
+      throw Error("the profile has {} neurons in {:?}, and the model does not", rates.size(), name);
+    }
+    if (!std::ranges::all_of(rates, [](float rate) { return rate >= 0 && rate <= 1; })) {
+      throw Error("the profile of {:?} has rates that are not from 0 to 1", name);
+    }
+  }
+}
+
+inline void check_placement(const Placement& placement, const Costs& costs, Bytes budget) {
+  for (const auto& [name, share] : placement) {
+    const auto group = std::ranges::find(costs.groups, name, &WeightGroup::name);
+    if (group == costs.groups.end()) throw Error("the placement names {:?}, which the model does not have", name);
+    const int count = share.resident;
+    if (count < 0 || count > group->units || (count % group->granularity != 0 && count != group->units)) {
+      throw Error("the placement takes {} of the {} units of {:?}; it must take all, or a multiple of {}", count,
+                  group->units, name, group->granularity);
+    }
+    if (share.order.empty()) continue;
+    if (!group->reorderable) throw Error("the placement reorders {:?}, which only a prepared file allows", name);
+    std::vector<std::int32_t> sorted = share.order, all(group->units);
+    std::ranges::sort(sorted);
+    std::iota(all.begin(), all.end(), 0);
+    if (sorted != all) throw Error("the placement's order for {:?} is not a permutation of its units", name);
+  }
+  if (const Bytes taken = resident_bytes(placement, costs); taken > budget) {
+    throw Error("the placement takes {}, and there is room for {}", format_bytes(taken), format_bytes(budget));
+  }
+}
+
+}  // namespace pi::detail::inline PI_ISA

@@ -1,0 +1,184 @@
+// Writes prepared files, as docs/prepared-format.md describes them, from what a model's layers declared.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pi/core/progress.hpp"
+#include "pi/io/gguf_writer.hpp"
+#include "pi/runtime/model.hpp"
+
+namespace pi::inline PI_ISA {
+
+struct PrepareOptions {
+  std::optional<Format> quant;  // by default, the formats in which the model was loaded
+  Progress progress;
+};
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+class PreparedWriter {
+ public:
+  PreparedWriter(const LoadedModel& model, const Profile& profile, const PrepareOptions& options)
+      : inventory_(model.inventory()), pool_(*model.host().pool()), options_(options) {
+    check_profile(profile, inventory_.costs);
+    std::map<std::string, std::vector<float>> vectors = inventory_.vectors;
+    for (const WeightGroup& group : inventory_.costs.groups) {
+      if (group.kind != WeightGroup::Kind::neurons) continue;
+      const auto rates = profile.find(group.name);
+      if (rates == profile.end()) throw Error("the profile has nothing for {:?}", group.name);
+      orders_[group.name] = hottest_order(rates->second);
+      vectors[group.name + "_rates"] = rates->second;
+    }
+    std::map<std::string, std::vector<const StoredMatrix*>> ffns;
+    for (const StoredMatrix& matrix : inventory_.matrices) {
+      if (matrix.role == Role::neuron_rows || matrix.role == Role::neuron_columns) {
+        ffns[ffn_of(matrix)].push_back(&matrix);
+      } else {
+        add_rows(matrix.name, {&matrix});
+      }
+    }
+    for (const auto& [name, matrices] : ffns) add_ffn(name, matrices);
+    for (auto& [name, values] : vectors) add_vector(name, std::move(values));
+  }
+
+  std::vector<std::string> write(OutputFile& file) {
+    Metadata keys = inventory_.checkpoint.metadata;
+    keys.set("pi.format_version", prepared_format_version);
+    keys.erase("general.file_type");
+    if (inventory_.checkpoint.container == Container::powerinfer) keys.set("pi.activation", "relu");
+    write_gguf(file, std::move(keys), tensors_);
+    return {notices_.begin(), notices_.end()};
+  }
+
+ private:
+  using Order = std::span<const std::int32_t>;
+
+  static std::string ffn_of(const StoredMatrix& matrix) { return matrix.scope.empty() ? "ffn" : matrix.scope + ".ffn"; }
+
+  Order order_of(const StoredMatrix& matrix) const {
+    const auto found = orders_.find(ffn_of(matrix));
+    const bool by_neuron = matrix.role != Role::plain && matrix.role != Role::vocabulary;
+    return by_neuron && found != orders_.end() ? found->second : Order();
+  }
+
+  static int width_of(const StoredMatrix& matrix) {
+    return matrix.role == Role::neuron_columns ? matrix.view.rows : matrix.view.columns;
+  }
+
+  // Blocks that ran across neurons cannot be kept, and rounding twice to few bits would add to the error.
+  Format format_for(const StoredMatrix& matrix) {
+    const Format& stored = matrix.view.format;
+    const bool again = matrix.role == Role::neuron_columns && stored.block_size > 1;
+    std::vector<Format> candidates{again ? format_of<Q8_0> : matrix.format, format_of<F16>};
+    if (const auto quant = options_.quant ? options_.quant : inventory_.quant) {
+      candidates = conversion_candidates(*quant, stored, matrix.role);
+    }
+    const Format format = *std::ranges::find_if(
+        candidates, [&](const Format& candidate) { return width_of(matrix) % candidate.block_size == 0; });
+    if (again) {
+      notices_.insert(
+          fmt::format("the down matrices were quantised again, from {} to {}, to give each neuron a row; "
+                      "preparing from unquantised weights loses less",
+                      stored.name, format.name));
+    }
+    return format;
+  }
+
+  void add_vector(const std::string& name, std::vector<float> values) {
+    if (name.ends_with("ffn_rates")) std::ranges::sort(values, std::ranges::greater{});
+    for (const StoredMatrix& matrix : inventory_.matrices) {
+      const Order order = order_of(matrix);
+      if (order.empty() || matrix.name != name.substr(0, name.rfind('.')) + ".weight") continue;
+      const std::vector<float> bias = values;
+      std::ranges::transform(order, values.begin(), [&](std::int32_t neuron) { return bias[neuron]; });
+    }
+    const auto size = std::ssize(values);
+    tensors_.push_back({name, F32::id, {size}, [all = std::move(values)](OutputFile& file) {
+                          file.write(std::as_bytes(std::span(all)));
+                        }});
+  }
+
+  // `matrices` are the gate, up and down.
+  void add_ffn(const std::string& name, const std::vector<const StoredMatrix*>& matrices) {
+    const auto alike = [&](const StoredMatrix* matrix) {
+      return format_for(*matrix).id == format_for(*matrices[0]).id;
+    };
+    if (std::ranges::all_of(matrices, alike)) return add_rows(name + "_neurons.weight", matrices);
+    add_rows(name + "_gate.weight", {matrices[0]});
+    add_rows(name + "_up.weight", {matrices[1]});
+    add_rows(name + "_down_t.weight", {matrices[2]});
+  }
+
+  // One tensor, in which the matrices' rows alternate.
+  void add_rows(const std::string& name, const std::vector<const StoredMatrix*>& matrices) {
+    if (std::ranges::count(tensors_, name, &TensorToWrite::name) > 0) return;  // tied
+    const Format format = format_for(*matrices[0]);
+    const int rows = matrices[0]->view.rows, columns = matrices[0]->view.columns;
+    std::vector<std::int64_t> extents{columns, rows};
+    if (matrices.size() > 1) extents.insert(extents.begin() + 1, std::ssize(matrices));
+    const Bytes row_bytes = format.bytes(columns), stride = row_bytes * std::ssize(matrices);
+    total_ += rows * stride;
+    tensors_.push_back({name, format.id, extents, [=, this](OutputFile& file) {
+                          std::vector<std::byte> bytes(rows * stride);
+                          for (int part = 0; part < std::ssize(matrices); ++part) {
+                            fill(*matrices[part], format, {bytes.data() + part * row_bytes, stride});
+                          }
+                          file.write(bytes);
+                          report(options_.progress, "writing", done_ += rows * stride, total_);
+                        }});
+  }
+
+  void fill(const StoredMatrix& matrix, const Format& format, Strided<std::byte> out) const {
+    const WeightView& view = matrix.view;
+    const Order order = order_of(matrix);
+    if (matrix.role != Role::neuron_columns)
+      return convert_rows(matrix, view, order, format, out, inventory_.checkpoint, pool_);
+    std::vector<int> place(order.size());
+    for (int index = 0; index < std::ssize(order); ++index) place[order[index]] = index;
+    constexpr int band = 32;  // neurons that are transposed together
+    pool_.run(divide_up(view.columns, band), [&](int task, int /*worker*/) {
+      const int first = task * band, count = std::min(band, view.columns - first);
+      HostMatrix<> stored(view.rows, count);
+      for (int row = 0; row < view.rows; ++row) matrix.decoder->decode(view.row(row), first, count, &stored(row, 0));
+      for (int i = 0; i < count; ++i) {
+        const Eigen::VectorXf neuron = stored.col(i);
+        encode_weights(matrix.name, format, {neuron.data(), static_cast<std::size_t>(view.rows)},
+                       out[place[first + i]]);
+      }
+    });
+    inventory_.checkpoint.release(view.extent());
+  }
+
+  const Inventory& inventory_;
+  ThreadPool& pool_;
+  const PrepareOptions& options_;
+  std::map<std::string, std::vector<std::int32_t>> orders_;  // by FFN: its neurons, hottest first
+  std::vector<TensorToWrite> tensors_;
+  std::set<std::string> notices_;
+  Bytes total_ = 0, done_ = 0;
+};
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+// Sorts the model's neurons by the profile, writes it and publishes the file. Weights are converted from the model's
+// source, not from what it loaded. Returns notices for the user.
+inline std::vector<std::string> write_prepared(OutputFile& file, const Model& model, const Profile& profile,
+                                               const PrepareOptions& options = {}) {
+  auto notices = detail::PreparedWriter(model.internals(), profile, options).write(file);
+  file.publish();
+  return notices;
+}
+
+}  // namespace pi::inline PI_ISA

@@ -1,0 +1,91 @@
+// A loaded model, whatever its architecture and device. It is immutable: threads may share one, and copies share its
+// weights. To run it, open a Session.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pi/nn/inventory.hpp"
+#include "pi/nn/step.hpp"
+#include "pi/placement/budget.hpp"
+#include "pi/text/tokenizer.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+// Logits are large, so a pass gives them for no more rows than this.
+inline constexpr int pass_outputs = 32;
+
+// A session's part on its device.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  // The result is valid until the next call.
+  virtual Tensor<Cpu> run(std::span<const Row> rows, const Observer& observer) = 0;
+};
+
+struct LoadedModel {
+  virtual ~LoadedModel() = default;
+  virtual std::unique_ptr<Runner> open() const = 0;
+  virtual const Inventory& inventory() const = 0;
+  virtual const Cpu& host() const = 0;
+  virtual Bytes peak_device_memory() const = 0;
+
+  std::optional<Tokenizer> tokenizer;
+  Placement placement;
+  MemoryPlan plan;
+  int slots = 0;
+  bool on_gpu = false;
+  std::vector<std::string> summary, notices;
+};
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+class Model {
+ public:
+  // See load() and load_model().
+  explicit Model(std::shared_ptr<const detail::LoadedModel> loaded) : loaded_(std::move(loaded)) {}
+
+  const Metadata& metadata() const { return loaded_->inventory().checkpoint.metadata; }
+
+  // Tokens from 0 up to this have an embedding. The tokenizer may know more, or fewer.
+  int vocabulary_size() const { return loaded_->inventory().vocabulary_size; }
+
+  // The most tokens in a sequence.
+  int context() const { return loaded_->plan.context; }
+
+  // The slots in a session's cache: the context, for each of its sequences.
+  int slots() const { return loaded_->slots; }
+
+  bool has_tokenizer() const { return loaded_->tokenizer.has_value(); }
+  const Tokenizer& tokenizer() const {
+    if (!has_tokenizer()) loaded_->inventory().refuse("the model has no tokenizer, so it cannot read or write text");
+    return *loaded_->tokenizer;
+  }
+
+  bool on_gpu() const { return loaded_->on_gpu; }
+  const Costs& costs() const { return loaded_->inventory().costs; }
+  const Placement& placement() const { return loaded_->placement; }
+  const Profile& profile() const { return loaded_->inventory().profile; }
+
+  // The most GPU memory that the process has held, the driver's share included.
+  Bytes peak_vram() const { return loaded_->peak_device_memory(); }
+
+  // Lines to show to a user: what went where, and what they may not expect.
+  const std::vector<std::string>& summary() const { return loaded_->summary; }
+  const std::vector<std::string>& notices() const { return loaded_->notices; }
+
+  // For the library's own use.
+  const detail::LoadedModel& internals() const { return *loaded_; }
+
+ private:
+  std::shared_ptr<const detail::LoadedModel> loaded_;
+};
+
+}  // namespace pi::inline PI_ISA

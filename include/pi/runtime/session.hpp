@@ -1,0 +1,117 @@
+// A model's working state: a cache of keys and values, and scratch memory. One thread uses it at a time.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <utility>
+#include <vector>
+
+#include "pi/runtime/model.hpp"
+
+namespace pi::inline PI_ISA {
+
+// Given a row's index, and its logits, which are valid only during the call.
+using LogitsSink = std::function<void(int row, std::span<const float> logits)>;
+
+// The rows of one sequence from `first` on, when it is kept in the slots from `base` on.
+inline std::vector<Row> sequence_rows(std::span<const Token> tokens, int first = 0, int base = 0) {
+  std::vector<Row> rows;
+  for (int position = first; position < std::ssize(tokens); ++position) {
+    rows.push_back({tokens[position], position, base + position, {base, base + position + 1}});
+  }
+  return rows;
+}
+
+class Session {
+ public:
+  explicit Session(Model model) : model_(std::move(model)), runner_(model_.internals().open()) {}
+
+  const Model& model() const { return model_; }
+
+  // Makes `tokens` the session's sequence, and returns the logits of what follows it, valid until the next call. The
+  // start that it shares with the previous sequence is not computed again. If stopped, it returns no logits.
+  std::span<const float> read(std::span<const Token> tokens, const std::stop_token& stop = {}) {
+    if (tokens.empty()) throw Error("the prompt is empty");
+    if (std::ssize(tokens) > model_.context()) {
+      throw Error("the prompt has {} tokens, and the context holds {}", tokens.size(), model_.context());
+    }
+    std::vector<Row> rows = sequence_rows(tokens, reusable(tokens));
+    rows.back().wants_logits = true;
+    check(rows);
+    tokens_.resize(rows.front().position);
+    for (std::span<const Row> left = rows; !left.empty();) {
+      if (stop.stop_requested()) return {};
+      const auto done = run_pass(left, [&](int, auto logits) { logits_.assign(logits.begin(), logits.end()); });
+      for (const Row& row : left.first(done)) tokens_.push_back(row.token);
+      left = left.subspan(done);
+    }
+    return logits_;
+  }
+
+  // The sequence in the cache.
+  std::span<const Token> tokens() const { return tokens_; }
+
+  // How many of these tokens read() would take from the cache.
+  int reusable(std::span<const Token> tokens) const {
+    const auto shared = std::ranges::mismatch(tokens, tokens_).in1 - tokens.begin();
+    return static_cast<int>(std::min(shared, std::max<std::ptrdiff_t>(std::ssize(tokens) - 1, 0)));
+  }
+
+  void clear() { tokens_.clear(); }
+
+  // Runs any rows, in as few passes as the scratch allows. A row comes after those whose slots it sees. The caller
+  // manages the slots, so the sequence of read() is forgotten.
+  void run(std::span<const Row> rows, const LogitsSink& sink = {}) {
+    check(rows);
+    clear();
+    for (int first = 0; first < std::ssize(rows);) {
+      first += run_pass(rows.subspan(first), [&](int row, auto logits) {
+        if (sink) sink(first + row, logits);
+      });
+    }
+  }
+
+  // The observer is told what each FFN does, which slows the session down. An empty one ends that.
+  void observe(Observer observer) { observer_ = std::move(observer); }
+
+ private:
+  void check(std::span<const Row> rows) const {
+    const int slots = model_.slots(), size = model_.vocabulary_size();
+    for (const Row& row : rows) {
+      if (row.token < 0 || (size > 0 && row.token >= size)) {
+        throw Error("there is no token {}; the model has {}", row.token, size);
+      }
+      const auto [begin, end] = row.visible;
+      if (row.position < 0 || row.slot < 0 || row.slot >= slots || begin < 0 || begin >= end || end > slots) {
+        throw Error("a row at position {} writes slot {} and sees [{}, {}), in a cache of {} slots", row.position,
+                    row.slot, begin, end, slots);
+      }
+    }
+  }
+
+  // Runs as many of the rows as fit in one pass, and returns how many that was.
+  int run_pass(std::span<const Row> rows, const LogitsSink& sink) {
+    const int most = std::min(static_cast<int>(rows.size()), model_.internals().plan.pass_rows);
+    int count = 0;
+    for (int outputs = 0; count < most && outputs < detail::pass_outputs; ++count) {
+      outputs += rows[count].wants_logits ? 1 : 0;
+    }
+    const Tensor<Cpu> logits = runner_->run(rows.first(count), observer_);
+    for (int row = 0, output = 0; row < count; ++row) {
+      if (rows[row].wants_logits) sink(row, logits.row(output++));
+    }
+    return count;
+  }
+
+  Model model_;
+  std::unique_ptr<detail::Runner> runner_;
+  Observer observer_;
+  std::vector<Token> tokens_;
+  std::vector<float> logits_;
+};
+
+}  // namespace pi::inline PI_ISA
