@@ -22,3 +22,4 @@ endfunction()
 
 pi_add_tests(io FOLDERS io)
 add_subdirectory(hub)
+pi_add_tests(text FOLDERS text)

@@ -29,10 +29,10 @@ class TokenizerImporter {
     const Metadata file = read("tokenizer.json");
     const Metadata model = file.section("model");
     check_bpe_model(model);
-    const StepImporter steps(file);
+    const Metadata settings = read("tokenizer_config.json");
+    const StepImporter steps(file, settings);
     write_rules(steps, model);
 
-    const Metadata settings = read("tokenizer_config.json");
     VocabularyImporter vocabulary(model, steps.alphabet());
     for (const Metadata& token : objects_under(file, "added_tokens")) vocabulary.add(token, token.get<Token>("id"));
     vocabulary.add_all(settings.section("added_tokens_decoder"));

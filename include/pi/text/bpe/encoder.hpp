@@ -51,20 +51,28 @@ class TextEncoder {
   }
 
   std::string decode(std::span<const Token> tokens) const {
+    const auto is_added = [&](Token token) { return vocabulary_[token].added(); };
     std::string text;
-    bool space_was_added = pre_tokenizer_.adds_space(/*first_part=*/true);
-    for (const Token token : tokens) {
-      const Vocabulary::Entry& entry = vocabulary_[token];
-      std::string_view piece = text_of(entry);
-      if (space_was_added && !entry.added() && piece.starts_with(' ')) piece.remove_prefix(1);
-      text += piece;
-      space_was_added = entry.added() && pre_tokenizer_.adds_space(/*first_part=*/false);
+    for (auto begin = tokens.begin(); begin != tokens.end();) {
+      const auto end = std::find_if(begin, tokens.end(), is_added);
+      text += decode_part({begin, end}, /*first_part=*/begin == tokens.begin());
+      if (end == tokens.end()) break;
+      text += text_of(vocabulary_[*end]);
+      begin = end + 1;
     }
     return to_valid_utf8(text);
   }
 
  private:
   static std::string_view text_of(const Vocabulary::Entry& entry) { return entry.special() ? entry.name : entry.piece; }
+
+  std::string decode_part(std::span<const Token> tokens, bool first_part) const {
+    std::string part;
+    for (const Token token : tokens) part += vocabulary_[token].piece;
+    // A vocabulary with no token for the space mark has written it as bytes.
+    if (vocabulary_.alphabet() == Alphabet::sentencepiece) part = unspell(Alphabet::sentencepiece, part);
+    return pre_tokenizer_.adds_space(first_part) && part.starts_with(' ') ? part.substr(1) : part;
+  }
 
   void read_added_tokens(const Metadata& keys) {
     const auto flag = [&](const std::string& key) {

@@ -40,7 +40,9 @@ inline void require_step(bool supported, const Metadata& step, std::string_view 
 
 class StepImporter {
  public:
-  explicit StepImporter(const Metadata& file) {
+  // `settings` is tokenizer_config.json.
+  StepImporter(const Metadata& file, const Metadata& settings)
+      : splits_digits_(!settings.get<std::string>("tokenizer_class", "").starts_with("GPT2Tokenizer")) {
     for (const Metadata& step : steps_of(file.section("normalizer"), "normalizers")) add_normalizer(step);
     for (const Metadata& step : steps_of(file.section("pre_tokenizer"), "pretokenizers")) add_pre_tokenizer(step);
     if (!spelled_) {
@@ -85,7 +87,7 @@ class StepImporter {
     } else if (type == "Metaspace") {
       add_metaspace(step);
     } else if (type == "Digits") {
-      add_pattern(step.get("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
+      if (splits_digits_) add_pattern(step.get("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
     } else if (type == "Punctuation" && behavior_of(step) == "Contiguous") {
       add_pattern(std::string(punctuation_pattern) + '+');
     } else {
@@ -137,6 +139,7 @@ class StepImporter {
     alphabet_ = alphabet;
   }
 
+  bool splits_digits_;  // transformers 5 leaves the Digits step out of a GPT2Tokenizer, such as SmolLM2's
   WordRules rules_;
   Alphabet alphabet_ = Alphabet::byte_level;
   bool spelled_ = false;  // whether the steps so far have put the text into the vocabulary's alphabet

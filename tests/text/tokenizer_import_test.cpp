@@ -1,0 +1,161 @@
+#include "pi/text/tokenizer_import.hpp"
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "text/vocabularies.hpp"
+
+namespace pi::test {
+namespace {
+
+using Json = nlohmann::json;
+using Files = std::map<std::string, std::string>;
+
+Json tokenizer_json(const std::vector<std::string>& tokens, const Json& merges) {
+  Json file{{"model", {{"type", "BPE"}, {"merges", merges}}}};
+  for (std::size_t id = 0; id < tokens.size(); ++id) file["model"]["vocab"][tokens[id]] = id;
+  return file;
+}
+
+Json patched(Json file, std::string_view patch) {
+  file.merge_patch(Json::parse(patch));
+  return file;
+}
+
+// Ids 270 to 299 belong to no token.
+Json byte_level_json(std::string_view patch = "{}") {
+  return patched(patched(tokenizer_json(byte_level_tokens(), byte_level_merges()), R"({
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "decoder": {"type": "ByteLevel"},
+    "added_tokens": [{"id": 300, "content": "<bos>", "special": true},
+                     {"id": 301, "content": "<eos>", "special": true},
+                     {"id": 302, "content": "<eot>", "special": true},
+                     {"id": 303, "content": "<mask>", "special": true, "lstrip": true, "rstrip": true},
+                     {"id": 304, "content": "cat", "single_word": true}]})"),
+                 patch);
+}
+
+Json sentencepiece_json(std::string_view patch) {
+  return patched(patched(tokenizer_json(sentencepiece_tokens({"▁", "a", "b", "ab", "▁a"}), {"▁ a", "a b"}), R"({
+    "model": {"byte_fallback": true, "unk_token": "<unk>"},
+    "added_tokens": [{"id": 1, "content": "<s>", "special": true}]})"),
+                 patch);
+}
+
+// Also checks that GGUF could hold every key: a plain value, or a list of one type.
+Metadata imported(const Json& tokenizer, const Files& others = {}) {
+  const TemporaryFolder folder;
+  write_file(folder / "tokenizer.json", tokenizer.dump());
+  for (const auto& [name, contents] : others) write_file(folder / name, contents);
+  Metadata keys = import_tokenizer(folder.path());
+  for (const Json& value : keys.json()) {
+    const auto storable = [&](const Json& item) { return item.is_primitive() && item.type() == value.front().type(); };
+    CHECK((!value.empty() && std::ranges::all_of(value, storable)));
+  }
+  return keys;
+}
+
+TEST_CASE("tokenizer.json gives the same ids as the GGUF keys, with merges in either form") {
+  Json paired = byte_level_json();
+  for (Json& merge : paired["model"]["merges"]) {
+    const auto text = merge.get<std::string>();
+    merge = {text.substr(0, text.find(' ')), text.substr(text.find(' ') + 1)};
+  }
+  const std::string text = "hello hello's 1234!\n\n  aaaaa 🦙";
+  const std::vector<Token> expected = Tokenizer(byte_level_keys()).encode(text);
+  CHECK(Tokenizer(imported(byte_level_json())).encode(text) == expected);
+  CHECK(Tokenizer(imported(paired)).encode(text) == expected);
+}
+
+TEST_CASE("the steps of tokenizer.json are followed") {
+  const auto with_step = [](std::string_view step) {
+    return byte_level_json(fmt::format(R"({{"pre_tokenizer": {{"type": "Sequence", "pretokenizers": [{},
+      {{"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}}]}}}})",
+                                       step));
+  };
+  const auto under = [](const Json& file, std::string_view text) { return spelled(Tokenizer(imported(file)), text); };
+  CHECK(under(with_step(R"({"type": "Split", "pattern": {"Regex": "\\d{1,2}"}})"), "1234") == "12 3 4");
+  CHECK(under(with_step(R"({"type": "Split", "pattern": {"String": "."}})"), "1234.") == "1234 .");
+  CHECK(under(with_step(R"({"type": "Punctuation"})"), "'s") == "' s");
+  CHECK(under(byte_level_json(R"({"pre_tokenizer": {"add_prefix_space": true}})"), "hello") == "Ġhello");
+  CHECK(under(byte_level_json(R"({"normalizer": {"type": "NFC"}})"), "e\u0301") == "Ã ©");
+
+  const Json digits = with_step(R"({"type": "Digits", "individual_digits": true})");
+  const Files as_gpt2{{"tokenizer_config.json", R"({"tokenizer_class": "GPT2Tokenizer"})"}};
+  CHECK(under(digits, "123") == "1 2 3");
+  CHECK(spelled(Tokenizer(imported(digits, as_gpt2)), "123") == "123");
+}
+
+TEST_CASE("both ways of writing SentencePiece in tokenizer.json are read") {
+  const Tokenizer older(imported(sentencepiece_json(R"({"normalizer": {"type": "Sequence", "normalizers": [
+    {"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]}})")));
+  const Tokenizer newer(imported(sentencepiece_json(
+      R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false}})")));
+  CHECK(spelled(older, " ab<s>ab\n") == "▁ ▁a b <s> ▁a b <0x0A>");
+  CHECK(spelled(newer, " ab<s>ab\n") == "▁a b <s> ab <0x0A>");
+  CHECK(newer.decode(newer.encode("ab<s> ab")) == "ab<s> ab");
+}
+
+TEST_CASE("added tokens keep their options, and gaps between ids become padding") {
+  const Files extra{{"tokenizer_config.json", R"({"added_tokens_decoder": {"305": {"content": "<late>"}}})"}};
+  const Tokenizer tokenizer(imported(byte_level_json(), extra));
+  CHECK(spelled(tokenizer, "a <mask>\n b <eos> <late>") == "a <mask> b Ġ <eos> Ġ <late>");
+  CHECK(spelled(tokenizer, "cat cats") == "cat Ġ c a t s");
+  CHECK(tokenizer.size() == 306);
+  CHECK(!tokenizer.has_text(299));
+}
+
+TEST_CASE("BOS, EOS and the ends of a turn come from the folder's settings") {
+  const Tokenizer tokenizer(imported(
+      byte_level_json(),
+      {{"tokenizer_config.json", R"({"bos_token": {"content": "<bos>"}, "eos_token": "<eos>", "add_bos_token": true})"},
+       {"generation_config.json", R"({"eos_token_id": [302, 303, 99999]})"}}));
+  CHECK(spelled(tokenizer, "a", {.add_special = true}) == "<bos> a");
+  CHECK(tokenizer.eos() == 301);
+  for (const Token token : {300, 301, 302, 303, 304}) CHECK(tokenizer.ends_generation(token) == (token % 4 != 0));
+
+  CHECK(Tokenizer(imported(byte_level_json(), {{"config.json", R"({"eos_token_id": 302})"}})).eos() == 302);
+  const Tokenizer processed(imported(byte_level_json(R"({"post_processor": {"type": "TemplateProcessing",
+    "single": [{"SpecialToken": {"id": "<bos>"}}, {"Sequence": {"id": "A"}}],
+    "special_tokens": {"<bos>": {"ids": [300]}}}})")));
+  CHECK(spelled(processed, "a", {.add_special = true}) == "<bos> a");
+}
+
+TEST_CASE("the chat template is found in each place that it may be") {
+  const auto template_in = [](const Files& files) {
+    return imported(byte_level_json(), files).get<std::string>("tokenizer.chat_template", "absent");
+  };
+  const std::string inside = R"({"chat_template": "inside"})";
+  const std::string named =
+      R"({"chat_template": [{"name": "default", "template": "chat"}, {"name": "rag", "template": "other"}]})";
+  CHECK(template_in({}) == "absent");
+  CHECK(template_in({{"tokenizer_config.json", inside}}) == "inside");
+  CHECK(template_in({{"tokenizer_config.json", named}}) == "chat");
+  CHECK(template_in({{"tokenizer_config.json", inside}, {"chat_template.jinja", "a\r\nb"}}) == "a\nb");
+}
+
+TEST_CASE("parts of tokenizer.json that are unsupported or damaged are refused by name") {
+  const auto load = [](std::string_view patch) { return imported(byte_level_json(patch)); };
+  CHECK_REFUSED(load(R"({"model": {"type": "WordPiece"}})"), "\"WordPiece\" is not supported");
+  CHECK_REFUSED(load(R"({"model": {"end_of_word_suffix": "</w>"}})"), "end_of_word_suffix");
+  CHECK_REFUSED(load(R"({"normalizer": {"type": "Lowercase"}})"), "\"Lowercase\" is not supported");
+  CHECK_REFUSED(load(R"({"pre_tokenizer": {"type": "Whitespace"}})"), "\"Whitespace\" is not supported");
+  CHECK_REFUSED(load(R"({"pre_tokenizer": {"type": "Split", "behavior": "MergedWithNext"}})"), "MergedWithNext");
+  CHECK_REFUSED(load(R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed"}})"), "Removed");
+  CHECK_REFUSED(load(R"({"post_processor": {"type": "BertProcessing"}})"), "\"BertProcessing\" is not supported");
+  CHECK_REFUSED(load(R"({"decoder": {"type": "CTC"}})"), "\"CTC\" is not supported");
+  CHECK_REFUSED(load(R"({"model": {"vocab": {"twin": 0}}})"), "both have the id 0");
+  CHECK_REFUSED(load(R"({"model": {"vocab": {"far": 2000000000}}})"), "impossible id");
+}
+
+TEST_CASE("a folder with no tokenizer.json gives no keys, unless it has another kind of tokenizer") {
+  const TemporaryFolder folder;
+  CHECK(import_tokenizer(folder.path()).json().empty());
+  write_file(folder / "tokenizer.model", "pieces");
+  CHECK_REFUSED(import_tokenizer(folder.path()), "tokenizer.model is not supported");
+}
+
+}  // namespace
+}  // namespace pi::test
