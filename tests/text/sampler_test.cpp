@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "support/testing.hpp"
@@ -27,7 +28,7 @@ std::vector<Token> draws(const SamplerOptions& options, const std::vector<float>
 std::vector<double> sampling_distribution(const SamplerOptions& options, const std::vector<float>& logits) {
   std::vector<Token> ranked(logits.size());
   std::iota(ranked.begin(), ranked.end(), 0);
-  std::ranges::stable_sort(ranked, [&](Token left, Token right) { return logits[left] > logits[right]; });
+  std::ranges::sort(ranked, {}, [&](Token token) { return std::pair(-logits[token], token); });
   if (options.top_k > 0) ranked.resize(std::min<std::size_t>(options.top_k, ranked.size()));
   const auto weight = [&](Token token) { return std::exp(double{logits[token]} / options.temperature); };
   double total = 0;

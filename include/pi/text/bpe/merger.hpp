@@ -76,6 +76,10 @@ class Merger {
     return std::uint64_t{static_cast<std::uint32_t>(left)} << 32 | static_cast<std::uint32_t>(right);
   }
 
+  static std::string_view joined(const Symbol& left, const Symbol& right) {
+    return {left.text.data(), left.text.size() + right.text.size()};
+  }
+
   void read_merges(const Metadata& keys) {
     const auto merges = keys.get<std::vector<std::string>>("tokenizer.ggml.merges");
     rules_.reserve(merges.size());
@@ -85,11 +89,11 @@ class Merger {
       if (space == std::string_view::npos) throw Error("{}: the merge {:?} is not a pair", keys.origin(), text);
       const Token left = vocabulary_->find(text.substr(0, space));
       const Token right = vocabulary_->find(text.substr(space + 1));
-      const Token joined = vocabulary_->find(std::string(text).erase(space, 1));
-      if (left == no_token || right == no_token || joined == no_token) {
+      const Token both = vocabulary_->find(std::string(text).erase(space, 1));
+      if (left == no_token || right == no_token || both == no_token) {
         throw Error("{}: the merge {:?} needs a token that is not in the vocabulary", keys.origin(), text);
       }
-      rules_[key_of(left, right)] = {static_cast<float>(rank), joined};
+      rules_[key_of(left, right)] = {static_cast<float>(rank), both};
     }
   }
 
@@ -116,7 +120,7 @@ class Merger {
       const auto found = rules_.find(key_of(left.token, right.token));
       return found == rules_.end() ? std::nullopt : std::optional(found->second);
     }
-    const Token token = find_plain({left.text.data(), left.text.size() + right.text.size()});
+    const Token token = find_plain(joined(left, right));
     return token == no_token ? std::nullopt : std::optional(Rule{-scores_[token], token});
   }
 
@@ -139,7 +143,7 @@ class Merger {
       Symbol& left = symbols[pair.left];
       Symbol& right = symbols[left.next];
       if (left.text.size() + right.text.size() != pair.size) continue;
-      left = {{left.text.data(), pair.size}, pair.rule.token, left.previous, right.next};
+      left = {joined(left, right), pair.rule.token, left.previous, right.next};
       right.text = {};
       if (left.next < symbols.size()) symbols[left.next].previous = pair.left;
       offer(left.previous);

@@ -37,7 +37,7 @@ struct Call {
     if (positional.size() > parameters.size()) throw Error("'{}' was given too many arguments", callee);
     const auto unbound = parameters.subspan(positional.size());
     for (const Binding& argument : named) {
-      if (std::find(unbound.begin(), unbound.end(), argument.name) == unbound.end()) {
+      if (std::ranges::find(unbound, argument.name) == unbound.end()) {
         throw Error("the argument '{}' of '{}' is not supported, or is given twice", argument.name, callee);
       }
     }
@@ -75,7 +75,7 @@ inline Value call_builtin(std::span<const Builtin> table, std::string_view kind,
     if (builtin.name != name) continue;
     const auto& parameters = builtin.parameters;
     if (parameters[0] != Builtin::anything) {
-      call.bind(name, {parameters.begin(), std::find(parameters.begin(), parameters.end(), "")});
+      call.bind(name, {parameters.begin(), std::ranges::find(parameters, "")});
     }
     return builtin.run(call);
   }

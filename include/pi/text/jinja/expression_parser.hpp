@@ -164,8 +164,10 @@ class ExpressionParser {
   Expression with_arguments(Expression call) {
     if (!in_->accept("(")) return call;
     for (bool first = true; in_->next_item(")", first); first = false) {
-      if (in_->sees("*") || in_->sees("**")) throw Error("unpacking arguments with * is not supported");
-      if (in_->sees("=", 1)) {
+      if (in_->sees("*")) throw Error("unpacking arguments with * is not supported");
+      if (in_->accept("**")) {
+        add(call, node(Type::keywords, "", conditional()));
+      } else if (in_->sees("=", 1)) {
         const std::string keyword = in_->name();
         in_->take();
         add(call, node(Type::keyword, keyword, conditional()));

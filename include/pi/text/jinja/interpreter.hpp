@@ -85,7 +85,7 @@ class Interpreter {
       case set:
       case set_attribute: return assign(statement, scope);
       case macro:
-        macros_.push_back(&statement);
+        macros_.insert(macros_.begin(), &statement);
         scope.set(statement.names[0], Value::function(statement.names[0]));
         break;
       case leave_loop: return Flow::leave_loop;
@@ -200,10 +200,14 @@ class Interpreter {
   Value invoke(const Expression& expression, const Scope& scope) {
     using Type = Expression::Type;
     Call call{evaluate(expression.operands[0], scope)};
+    Values unpacked;  // owns the names of the arguments that came from dicts
     for (std::size_t at = 1; at < expression.operands.size(); ++at) {
       const Expression& argument = expression.operands[at];
       if (argument.type == Type::keyword) {
         call.named.push_back({argument.name, evaluate(argument.operands[0], scope)});
+      } else if (argument.type == Type::keywords) {
+        const Value& dict = unpacked.emplace_back(evaluate(argument.operands[0], scope));
+        for (const Value& key : dict.keys()) call.named.push_back({key.text(), *dict.find(key)});
       } else {
         call.positional.push_back(evaluate(argument, scope));
       }
@@ -212,8 +216,8 @@ class Interpreter {
     if (expression.type == Type::filter) return run_filter(expression.name, std::move(call));
     if (expression.type == Type::test) return Value(run_predicate(expression.name, std::move(call)));
     const std::string name(call.self.function_name());
-    for (auto macro = macros_.rbegin(); macro != macros_.rend(); ++macro) {
-      if ((*macro)->names[0] == name) return run_macro(**macro, std::move(call));
+    for (const Statement* macro : macros_) {
+      if (macro->names[0] == name) return run_macro(*macro, std::move(call));
     }
     return call_builtin(functions, "function", name, std::move(call));
   }
@@ -231,7 +235,7 @@ class Interpreter {
   }
 
   Scope globals_;
-  std::vector<const Statement*> macros_;
+  std::vector<const Statement*> macros_;  // the latest first
   std::int64_t steps_ = 0;
   int depth_ = 0;
   int line_ = 1;

@@ -166,7 +166,7 @@ class Lexer {
       text += std::string_view("\\'\"\a\b\f\n\r\t\v").substr(simple, 1);
     } else if (hex != std::string::npos) {
       take(1);
-      const std::string_view digits = take(std::size_t{2} << hex);
+      const std::string digits(take(std::size_t{2} << hex));
       std::int32_t code_point = 0;
       const char* const end = digits.data() + digits.size();
       if (std::from_chars(digits.data(), end, code_point, 16).ptr != end) fail_at(line_, "an escape is cut short");

@@ -79,7 +79,7 @@ inline Value slice(const Value& value, const Value& start, const Value& stop, co
 inline bool contains(const Value& container, const Value& item) {
   if (container.is(Kind::string)) return container.text().find(item.text()) != std::string_view::npos;
   const Values items = elements(container);
-  return std::find(items.begin(), items.end(), item) != items.end();
+  return std::ranges::find(items, item) != items.end();
 }
 
 [[noreturn]] inline void refuse_operands(std::string_view symbol, const Value& left, const Value& right) {

@@ -37,7 +37,7 @@ class Parser {
     const auto is_next = [&](std::string_view ender) { return in_.sees("{%") && in_.sees(ender, 1); };
     in_.expect("%}");
     Block body;
-    while (std::none_of(enders.begin(), enders.end(), is_next)) {
+    while (std::ranges::none_of(enders, is_next)) {
       if (in_.sees(Lexeme::Type::end)) in_.refuse(fmt::format("'{}'", *enders.begin()));
       body.push_back(statement());
     }

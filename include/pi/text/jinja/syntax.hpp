@@ -1,6 +1,7 @@
 // A parsed template, and the cursor that its two parsers share.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -26,6 +27,7 @@ struct Expression {
     filter,       // a | name(b, c)
     test,         // a is name(b, c)
     keyword,      // name=a, as an argument
+    keywords,     // **a, as an argument
     arithmetic,   // a name b
     comparison,   // a name b
     concatenate,  // a ~ b
