@@ -78,8 +78,10 @@ namespace pi::inline PI_ISA {
 
 class Metadata {
  public:
+  Metadata() : Metadata("metadata") {}
+
   // `origin` names the file in errors.
-  explicit Metadata(std::string origin = "metadata", nlohmann::json values = nlohmann::json::object())
+  explicit Metadata(std::string origin, nlohmann::json values = nlohmann::json::object())
       : origin_(std::move(origin)), values_(std::move(values)) {
     if (!values_.is_object()) throw Error("{}: expected a JSON object", origin_);
   }

@@ -46,12 +46,12 @@ inline std::vector<Token> calibration_prompt(const Model& model, std::string_vie
 
 namespace pi::inline PI_ISA {
 
-// One text for each built-in prompt, of up to `length` tokens. They are written side by side, as many as a session
+// One text for each built-in prompt, with up to `tokens` in all. They are written side by side, as many as a session
 // has room for. A model gives the same texts each time.
-inline std::vector<std::vector<Token>> write_calibration_texts(const Model& model, int length = 256,
+inline std::vector<std::vector<Token>> write_calibration_texts(const Model& model, int tokens = 4096,
                                                                const Progress& progress = {}) {
-  if (length < 2) throw Error("a calibration text cannot have {} tokens", length);
-  length = std::min(length, model.context());
+  const int length = std::min(tokens / static_cast<int>(detail::calibration_prompts.size()), model.context());
+  if (length < 2) throw Error("{} tokens, in a context of {}, are too few to calibrate on", tokens, model.context());
   std::vector<std::vector<Token>> texts;
   texts.reserve(detail::calibration_prompts.size());
   for (const auto prompt : detail::calibration_prompts)

@@ -108,6 +108,17 @@ inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, B
 
 namespace pi::inline PI_ISA {
 
+// Only a model's tokenizer. The weights need not be there, nor be of a supported architecture.
+inline Tokenizer load_tokenizer(const std::filesystem::path& path) {
+  const Checkpoint checkpoint = detail::is_present(path / "tokenizer.json")
+                                    ? Checkpoint{.container = Container::hugging_face, .path = path}
+                                    : open_checkpoint(path);
+  const bool hugging_face = checkpoint.container == Container::hugging_face;
+  auto tokenizer = detail::tokenizer_of(hugging_face ? import_tokenizer(checkpoint.path) : checkpoint.metadata);
+  if (!tokenizer) throw Error("{}: the model has no tokenizer", path.string());
+  return *std::move(tokenizer);
+}
+
 // Onto a device that exists, and that other models may share. It has its own threads and budget.
 template <LayerStack Stack, PlacementPolicy Policy = HottestFirst>
 Model load(const DeviceOf<Stack>& device, Checkpoint checkpoint, const Policy& policy = {},

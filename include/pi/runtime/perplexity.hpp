@@ -14,6 +14,7 @@ namespace pi::inline PI_ISA {
 struct PerplexityOptions {
   int window = 512;
   int windows = 8;  // or as many as the text has
+  int batch = 32;   // tokens in a pass; with 1, the kernels are those of generation
   Progress progress;
 };
 
@@ -66,15 +67,16 @@ inline Scores perplexity(Session& session, std::span<const Token> text, const Pe
   const int windows = static_cast<int>(std::min<std::ptrdiff_t>(options.windows, std::ssize(text) / window));
   const double scored = static_cast<double>(windows) * (window - 1);
   double loss = 0, reference_loss = 0, kl = 0, agreed = 0;
-  std::vector<Eigen::ArrayXf> expected(detail::pass_outputs);
+  const int batch = std::clamp(options.batch, 1, detail::pass_outputs);
+  std::vector<Eigen::ArrayXf> expected(batch);
   for (int index = 0; index < windows; ++index) {
     const auto tokens = text.subspan(static_cast<std::size_t>(index) * window, window);
     if (std::ranges::min(tokens) < 0 || std::ranges::max(tokens) >= size)
       throw Error("the text has tokens that the model lacks");
     std::vector<Row> rows = sequence_rows(tokens.first(window - 1));
     for (Row& row : rows) row.wants_logits = true;
-    for (int first = 0; first < window - 1; first += detail::pass_outputs) {
-      const auto pass = std::span(rows).subspan(first, std::min(detail::pass_outputs, window - 1 - first));
+    for (int first = 0; first < window - 1; first += batch) {
+      const auto pass = std::span(rows).subspan(first, std::min(batch, window - 1 - first));
       if (reference != nullptr)
         reference->run(pass, [&](int row, auto logits) { expected[row] = detail::log_softmax(logits); });
       session.run(pass, [&](int row, auto logits) {

@@ -1,0 +1,141 @@
+// Defines cuda/driver.hpp.
+#include <cuda_runtime.h>
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <vector>
+
+#include "pi/cuda/driver.hpp"
+
+namespace pi::detail::gpu {
+namespace {
+
+// The runtime also keeps the failure for cudaGetLastError(); it is cleared, so that it is reported only once.
+Status status(cudaError_t error) {
+  if (error == cudaSuccess) return nullptr;
+  cudaGetLastError();
+  return cudaGetErrorString(error);
+}
+
+int attribute(cudaDeviceAttr which) {
+  int value = 0;
+  status(cudaDeviceGetAttribute(&value, which, 0));
+  return value;
+}
+
+// NVML comes with the driver, not the toolkit, so it is looked up at run time.
+class Nvml {
+ public:
+  Nvml() : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_NODELETE)), ready_(call("nvmlInit_v2")) {}
+  Nvml(const Nvml&) = delete;
+  Nvml& operator=(const Nvml&) = delete;
+  ~Nvml() {
+    if (library_ != nullptr) dlclose(library_);
+  }
+
+  std::int64_t process_memory(const char* bus) const {
+    struct Process {
+      unsigned id;
+      unsigned long long memory;  // all ones where it is not known
+      unsigned gpu_instance, compute_instance;
+    };
+    std::vector<Process> processes(1024);
+    auto count = static_cast<unsigned>(processes.size());
+    void* card = nullptr;
+    if (!ready_ || !call("nvmlDeviceGetHandleByPciBusId_v2", bus, &card)) return -1;
+    if (!call("nvmlDeviceGetComputeRunningProcesses_v3", card, &count, processes.data())) return -1;
+    for (unsigned i = 0; i < count; ++i) {
+      if (processes[i].id == static_cast<unsigned>(getpid())) return static_cast<std::int64_t>(processes[i].memory);
+    }
+    return -1;
+  }
+
+ private:
+  template <class... Args>
+  bool call(const char* name, Args... args) const {
+    void* function = library_ != nullptr ? dlsym(library_, name) : nullptr;
+    return function != nullptr && reinterpret_cast<int (*)(Args...)>(function)(args...) == 0;
+  }
+
+  void* library_;
+  bool ready_;
+};
+
+__global__ void probe() {}
+
+}  // namespace
+
+Status find_card() {
+  int version = 0, count = 0;
+  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) return "there is no NVIDIA driver";
+  if (const Status failure = status(cudaGetDeviceCount(&count))) return failure;
+  const int capability =
+      10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
+  return capability < 75 ? "the card is older than Turing (compute capability 7.5)" : nullptr;
+}
+
+Status open_card(Card* card) {
+  if (const Status failure = find_card()) return failure;
+  cudaDeviceProp properties{};
+  if (const Status failure = status(cudaGetDeviceProperties(&properties, 0))) return failure;
+  probe<<<1, 1>>>();  // makes the context, and fails if this build has no code for the card
+  if (const Status failure = synchronize(nullptr)) return failure;
+  std::size_t free = 0, total = 0;
+  if (const Status failure = status(cudaMemGetInfo(&free, &total))) return failure;
+  std::snprintf(card->name, sizeof card->name, "%s", properties.name);
+  card->free_memory = static_cast<std::int64_t>(free);
+  card->resident_threads = std::int64_t{properties.multiProcessorCount} * properties.maxThreadsPerMultiProcessor;
+  card->has_watchdog = attribute(cudaDevAttrKernelExecTimeout) != 0;
+  return status(cudaDeviceGetPCIBusId(card->bus, sizeof card->bus, 0));
+}
+
+std::int64_t process_memory(const Card& card) {
+  static const Nvml nvml;
+  return nvml.process_memory(card.bus);
+}
+
+Status allocate(std::size_t size, void** memory) { return status(cudaMalloc(memory, size)); }
+void release(void* memory) { status(cudaFree(memory)); }
+Status allocate_mapped(std::size_t size, void** memory) {
+  return status(cudaHostAlloc(memory, size, cudaHostAllocMapped));
+}
+void release_mapped(void* memory) { status(cudaFreeHost(memory)); }
+
+Status create_stream(Stream* stream) { return status(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking)); }
+void destroy_stream(Stream stream) { status(cudaStreamDestroy(stream)); }
+
+Status upload(void* to, const void* from, std::size_t size, Stream stream) {
+  return status(cudaMemcpyAsync(to, from, size, cudaMemcpyHostToDevice, stream));
+}
+
+Status query(Stream stream) {
+  const cudaError_t state = cudaStreamQuery(stream);
+  return state == cudaErrorNotReady ? nullptr : status(state);
+}
+
+Status synchronize(Stream stream) {
+  const cudaError_t launches = cudaGetLastError(), work = cudaStreamSynchronize(stream);
+  return status(work != cudaSuccess ? work : launches);
+}
+
+Status create_event(Event* event) { return status(cudaEventCreateWithFlags(event, cudaEventDisableTiming)); }
+void destroy_event(Event event) { status(cudaEventDestroy(event)); }
+Status record(Event event, Stream stream) { return status(cudaEventRecord(event, stream)); }
+Status await(Event event) { return status(cudaEventSynchronize(event)); }
+
+// Relaxed, so that this thread and others may still allocate.
+Status begin_capture(Stream stream) { return status(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed)); }
+
+Status end_capture(Stream stream, Graph* graph) {
+  cudaGraph_t captured = nullptr;
+  if (const Status failure = status(cudaStreamEndCapture(stream, &captured))) return failure;
+  const Status result = graph != nullptr ? status(cudaGraphInstantiateWithFlags(graph, captured, 0)) : nullptr;
+  cudaGraphDestroy(captured);
+  return result;
+}
+
+Status launch(Graph graph, Stream stream) { return status(cudaGraphLaunch(graph, stream)); }
+void destroy_graph(Graph graph) { status(cudaGraphExecDestroy(graph)); }
+
+}  // namespace pi::detail::gpu

@@ -1,0 +1,65 @@
+// The GPU's side of a hand-off to the CPU. Both kernels can be captured, so a token is one graph launch.
+#include <algorithm>
+#include <cuda/atomic>
+#include <cuda/std/chrono>
+
+#include "pi/cuda/kernels/warp.cuh"
+
+namespace pi::detail::gpu {
+namespace {
+
+constexpr int threads = 1024;
+
+using Flag = cuda::atomic_ref<std::int32_t, cuda::thread_scope_system>;
+
+// With a mailbox there is one block, so that one barrier covers all that the post announces.
+__global__ void send_kernel(Floats x, Lists selection, Floats host_x, Lists host_selection, Turn turn) {
+  for (int token = blockIdx.x; token < x.rows; token += gridDim.x) {
+    for (int i = threadIdx.x; i < x.columns; i += threads) host_x[token][i] = x[token][i];
+    const int words = 1 + listed_count(selection, token, -1);
+    for (int i = threadIdx.x; i < words; i += threads) host_selection[token][i] = selection[token][i];
+  }
+  if (turn.mailbox == nullptr) return;
+  __syncthreads();
+  if (threadIdx.x == 0) Flag(turn.mailbox->posted).store(turn.number, cuda::memory_order_release);
+}
+
+// Giving up cancels the step's later waits too, so the GPU is never held for much longer than the patience.
+__device__ void wait_for(const Turn& turn) {
+  using Clock = cuda::std::chrono::system_clock;
+  const auto deadline = Clock::now() + cuda::std::chrono::nanoseconds(turn.patience_ns);
+  const Flag served(turn.mailbox->served), cancelled(turn.mailbox->cancelled);
+  for (int polls = 0; served.load(cuda::memory_order_acquire) < turn.number; ++polls) {
+    if (polls % 16 != 15) continue;  // each read is a round trip over the link
+    if (Clock::now() > deadline) cancelled.store(1, cuda::memory_order_relaxed);
+    if (cancelled.load(cuda::memory_order_relaxed) != 0) return;
+  }
+}
+
+// Grid: spans of columns, spans of rows.
+__global__ void receive_kernel(Floats from, Floats to, bool add, Turn turn) {
+  if (turn.mailbox != nullptr) {
+    if (threadIdx.x == 0) wait_for(turn);
+    __syncthreads();
+  }
+  const int column = blockIdx.x * threads + threadIdx.x;
+  for (int row = blockIdx.y; row < to.rows && column < to.columns; row += gridDim.y) {
+    const float value = __ldcv(from[row] + column);  // not from any cache
+    to[row][column] = add ? to[row][column] + value : value;
+  }
+}
+
+}  // namespace
+
+void send(Floats x, Lists selection, Floats host_x, Lists host_selection, const Turn& turn, Stream stream) {
+  const int blocks = turn.mailbox != nullptr ? 1 : std::max(x.rows, 1);
+  send_kernel<<<blocks, threads, 0, stream>>>(x, selection, host_x, host_selection, turn);
+}
+
+void receive(Floats from, Floats to, bool add, const Turn& turn, Stream stream) {
+  if (to.rows == 0) return;
+  const dim3 grid(pieces(to.columns, threads), std::min(to.rows, turn.mailbox != nullptr ? 4 : 1024));
+  receive_kernel<<<grid, threads, 0, stream>>>(from, to, add, turn);
+}
+
+}  // namespace pi::detail::gpu

@@ -1,0 +1,224 @@
+// Runs passes on the GPU, and carries everything that crosses to the host or back during one.
+//
+// A pass is first run directly: kernels are launched one by one, and the calling thread does the CPU's work when an
+// event says that its input has arrived. If a short pass of the same shape comes again, it is captured, and from then
+// on it is one graph launch, with the CPU's work served through a mailbox.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "pi/cpu/queue.hpp"
+#include "pi/cuda/mailbox.hpp"
+#include "pi/cuda/products.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+class GpuPasses {
+ public:
+  struct Ticket {
+    int number = 0;
+    Tensor<Cpu> x, out;  // in mapped memory, and held until the join
+    Selection<Cpu> selection;
+    MailboxServer::Job job;
+  };
+
+  // A step's rows, and the indices of those that want logits, on the device.
+  struct Header {
+    const Row* rows = nullptr;
+    const std::int32_t* outputs = nullptr;
+    int row_count = 0, output_count = 0;
+  };
+
+  GpuPasses(const Cuda& device, Arena& scratch)
+      : options_(device.options()), may_wait_(device.may_wait()), scratch_(scratch), host_(device.host()) {}
+
+  gpu::Stream stream() const { return stream_.get(); }
+  const Header& header() const { return header_; }
+  int replayed() const { return replayed_; }
+  int redone() const { return redone_; }
+
+  Tensor<Cpu> run(std::span<const Row> rows, const std::function<Tensor<Cuda>()>& pass, bool repeatable) {
+    rows_ = rows;
+    header_.row_count = static_cast<int>(rows.size());
+    header_.output_count = static_cast<int>(std::ranges::count_if(rows, &Row::wants_logits));
+    if (!repeatable || options_.capture == Capture::never || rows.size() > most_captured_rows)
+      return run_directly(pass);
+
+    const std::pair shape(header_.row_count, header_.output_count);
+    if (recordings_.size() >= most_recordings && !recordings_.contains(shape)) recordings_.clear();
+    const auto [found, fresh] = recordings_.try_emplace(shape);
+    Recording& recording = found->second;
+    if (!fresh && recording.chances > 0) {
+      if (!recording.graph) capture(recording, pass);
+      if (replay(recording)) return recording.result;
+    }
+    Tensor<Cpu> result = run_directly(pass);
+    if (handoffs_ > 0 && !may_wait_) recording.chances = 0;
+    return result;
+  }
+
+  Tensor<Cuda> feed(int rows, int columns, const Feed& fill) {
+    const Tensor<Cpu> staged = fed_.emplace_back(feed_staging_.tensor<Cpu>(rows, columns));
+    if (capturing_ != nullptr) {
+      capturing_->feeds.emplace_back([this, fill, out = unowned(staged)] { fill(rows_, out); });
+    } else {
+      fill(rows_, staged);
+    }
+    auto x = scratch_.tensor<Cuda>(rows, columns);
+    gpu::receive(plain(staged), plain(x), false, {}, stream());
+    return x;
+  }
+
+  Tensor<Cpu> download(const Tensor<Cuda>& x) {
+    if (capturing_ != nullptr) throw Error("a pass that is captured cannot download a tensor");
+    Tensor<Cpu> copy = copy_to_host(x);
+    check(gpu::synchronize(stream()), "running a step");
+    return copy;
+  }
+
+  Ticket start(const Tensor<Cuda>& x, const Selection<Cuda>& selection, int columns, const HostJob& job) {
+    Ticket ticket{++handoffs_, staging_.tensor<Cpu>(x.rows(), x.columns()), staging_.tensor<Cpu>(x.rows(), columns)};
+    if (selection) ticket.selection = staging_.tensor<Cpu, std::int32_t>(selection.rows(), selection.columns());
+    ticket.job = [this, job, input = unowned(ticket.x), chosen = unowned(ticket.selection), out = unowned(ticket.out)] {
+      job(host_, input, chosen, out);
+    };
+    gpu::send(plain(x), plain(selection), plain(ticket.x), plain(ticket.selection), turn(ticket), stream());
+    if (capturing_ != nullptr) {
+      capturing_->jobs.push_back(ticket.job);
+    } else {
+      if (std::ssize(events_) < ticket.number) events_.push_back(make_event());
+      check(gpu::record(events_[ticket.number - 1].get(), stream()), "running a step");
+    }
+    return ticket;
+  }
+
+  void join(const Ticket& ticket, const Tensor<Cuda>& y, Write write) {
+    if (capturing_ == nullptr) {
+      check(gpu::await(events_[ticket.number - 1].get()), "running a step");
+      ticket.job();
+    }
+    gpu::receive(plain(ticket.out), plain(y), write == Write::add, turn(ticket), stream());
+  }
+
+ private:
+  static constexpr std::size_t most_captured_rows = 16;  // beyond this, launches are a small part of the time
+  static constexpr std::size_t most_recordings = 8;      // each takes GPU memory
+  static constexpr int most_chances = 3;
+
+  // It keeps addresses in the arenas, but no leases: between passes, all of that memory is free.
+  struct Recording {
+    OwnedGraph graph;
+    std::vector<std::function<void()>> feeds;
+    std::vector<MailboxServer::Job> jobs;
+    Tensor<Cpu> result;
+    int chances = most_chances;  // replays that may still give up in a row
+  };
+
+  template <class T>
+  static Tensor<Cpu, T> unowned(const Tensor<Cpu, T>& tensor) {
+    return {{std::shared_ptr<T>(), tensor.data()}, tensor.rows(), tensor.columns(), tensor.stride()};
+  }
+
+  gpu::Mailbox* mailbox() const { return reinterpret_cast<gpu::Mailbox*>(mailbox_.get()); }
+
+  gpu::Turn turn(const Ticket& ticket) const {
+    if (capturing_ == nullptr) return {};
+    return {mailbox(), ticket.number, std::chrono::nanoseconds(options_.patience).count()};
+  }
+
+  Tensor<Cpu> copy_to_host(const Tensor<Cuda>& x) {
+    auto copy = staging_.tensor<Cpu>(x.rows(), x.columns());
+    gpu::receive(plain(x), plain(copy), false, {}, stream());
+    return copy;
+  }
+
+  Tensor<Cpu> enqueue(const std::function<Tensor<Cuda>()>& pass) {
+    handoffs_ = 0;
+    fed_.clear();
+    const int row_words = header_.row_count * static_cast<int>(sizeof(Row) / 4);
+    const auto header = feed(1, row_words + header_.output_count, [row_words](auto rows, const Tensor<Cpu>& out) {
+      std::memcpy(out.data(), rows.data(), rows.size_bytes());
+      for (std::int32_t row = 0, at = row_words; row < std::ssize(rows); ++row) {
+        if (rows[row].wants_logits) std::memcpy(out.data() + at++, &row, sizeof row);
+      }
+    });
+    header_.rows = reinterpret_cast<const Row*>(header.data());
+    header_.outputs = reinterpret_cast<const std::int32_t*>(header.data() + row_words);
+    return copy_to_host(pass());
+  }
+
+  Tensor<Cpu> run_directly(const std::function<Tensor<Cuda>()>& pass) {
+    try {
+      Tensor<Cpu> result = enqueue(pass);
+      check(gpu::synchronize(stream()), "running a step");
+      return result;
+    } catch (...) {
+      gpu::synchronize(stream());  // nothing may still be using the staging
+      throw;
+    }
+  }
+
+  void capture(Recording& recording, const std::function<Tensor<Cuda>()>& pass) {
+    recording = {};
+    check(gpu::begin_capture(stream()), "capturing a step");
+    capturing_ = &recording;
+    try {
+      recording.result = unowned(enqueue(pass));
+    } catch (...) {
+      capturing_ = nullptr;
+      gpu::end_capture(stream(), nullptr);
+      throw;
+    }
+    capturing_ = nullptr;
+    gpu::Graph graph = nullptr;
+    check(gpu::end_capture(stream(), &graph), "capturing a step");
+    recording.graph.reset(graph);
+  }
+
+  // False if the GPU gave up waiting. A step only overwrites its own slots, so it can simply be run again.
+  bool replay(Recording& recording) {
+    for (const auto& fill : recording.feeds) fill();
+    if (!server_) server_.emplace(*mailbox());
+    server_->begin(recording.jobs);
+    gpu::Status failure = gpu::launch(recording.graph.get(), stream());
+    try {
+      server_->wait([&] { return failure != nullptr || (failure = gpu::query(stream())) != nullptr; });
+    } catch (...) {
+      gpu::synchronize(stream());
+      throw;
+    }
+    check(failure != nullptr ? failure : gpu::synchronize(stream()), "running a step");
+    const bool finished = !server_->cancelled();
+    recording.chances = finished ? most_chances : recording.chances - 1;
+    ++(finished ? replayed_ : redone_);
+    return finished;
+  }
+
+  CudaOptions options_;
+  bool may_wait_;
+  Arena& scratch_;
+  Arena staging_{allocate_mapped, 4_MiB};
+  Arena feed_staging_{allocate_mapped, 1_MiB};  // apart, since a graph's feeds are all filled before it starts
+  std::vector<Tensor<Cpu>> fed_;
+  Buffer mailbox_ = allocate_mapped(sizeof(gpu::Mailbox));
+  OwnedStream stream_ = make_stream();
+  std::vector<OwnedEvent> events_;
+  CpuQueue host_;
+
+  std::span<const Row> rows_;
+  Header header_;
+  int handoffs_ = 0, replayed_ = 0, redone_ = 0;
+  std::map<std::pair<int, int>, Recording> recordings_;
+  Recording* capturing_ = nullptr;
+  std::optional<MailboxServer> server_;
+};
+
+}  // namespace pi::detail::inline PI_ISA
