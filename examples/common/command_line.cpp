@@ -1,0 +1,84 @@
+#include "common/command_line.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <exception>
+#include <new>
+
+#include "common/console.hpp"
+
+namespace pi::programs {
+namespace {
+
+int fail(const char* program, std::string message, int status) {
+  std::ranges::replace(message, '\n', ' ');
+  print_line(fmt::format("{}: {}", program, message));
+  return status;
+}
+
+}  // namespace
+
+CLI::Validator between(double least, double most) {
+  const auto check = [=](const std::string& text) {
+    char* end = nullptr;
+    const double value = std::strtod(text.c_str(), &end);
+    const bool valid = !text.empty() && *end == '\0' && value >= least && value <= most;
+    return valid ? std::string() : fmt::format("{:?} is not a number from {} to {}", text, least, most);
+  };
+  return {check, ""};
+}
+
+void add_model_flags(CLI::App& app, ModelFlags& flags) {
+  const std::string group = "Model";
+  app.add_option("-m,--model", flags.model, "A GGUF file, a Hugging Face folder, or a hub name")
+      ->required(flags.model.empty())
+      ->capture_default_str()
+      ->group(group);
+  app.add_option("--device", flags.device, "Where to run")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->capture_default_str()
+      ->group(group);
+  app.add_option("--vram-budget", flags.vram_budget,
+                 "All the GPU memory to use; by default, what is free less a margin")
+      ->type_name("GIB")
+      ->check(between(0, 1 << 20))
+      ->group(group);
+  app.add_option("--hot-share", flags.hot_share, "The most of the neurons to put on the GPU, from 0 to 1")
+      ->check(between(0, 1))
+      ->group(group);
+  app.add_option("-t,--threads", flags.threads, "By default, the performance cores")
+      ->check(between(1, 1024))
+      ->group(group);
+  app.add_option("-c,--context", flags.context, "In tokens; by default, the trained length up to 8192")
+      ->check(between(1, 1 << 24))
+      ->group(group);
+  app.add_option("--quant", flags.quant, "Convert the weights while loading")
+      ->transform(CLI::IsMember({"f16", "q8_0", "q4_0"}, CLI::ignore_case))
+      ->group(group);
+}
+
+int run_program(const char* name, const char* description, std::span<char*> arguments,
+                const std::function<void(CLI::App&)>& declare, const std::function<int()>& work) noexcept {
+  std::signal(SIGXFSZ, SIG_IGN);  // a file-size limit is then an ordinary write error
+  try {
+    CLI::App app(description, name);
+    app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    app.set_version_flag("--version", PI_VERSION);
+    declare(app);
+    try {
+      app.parse(static_cast<int>(arguments.size()), arguments.data());
+    } catch (const CLI::Success& help) {
+      return app.exit(help);
+    }
+    return work();
+  } catch (const CLI::ParseError& error) {
+    return fail(name, fmt::format("{}; see --help", error.what()), 2);
+  } catch (const std::bad_alloc&) {
+    return fail(name, "out of memory; try a shorter context (-c) or a smaller format (--quant)", 1);
+  } catch (const std::exception& error) {
+    return fail(name, error.what(), 1);
+  }
+}
+
+}  // namespace pi::programs

@@ -1,0 +1,32 @@
+// The flags and the error handling that every program has.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "common/model_flags.hpp"
+
+namespace pi::programs {
+
+// Unlike CLI::Range, this refuses "nan".
+CLI::Validator between(double least, double most);
+
+// -m is required unless `flags` already names a model.
+void add_model_flags(CLI::App& app, ModelFlags& flags);
+
+// `declare` adds the flags, and `work` returns the exit status. Any failure becomes one line, and the status 1, or 2
+// if the command line was at fault.
+int run_program(const char* name, const char* description, std::span<char*> arguments,
+                const std::function<void(CLI::App&)>& declare, const std::function<int()>& work) noexcept;
+
+template <class Flags>
+int run_program(const char* name, const char* description, std::span<char*> arguments,
+                void (*declare)(CLI::App&, Flags&), int (*work)(const Flags&)) noexcept {
+  Flags flags;
+  return run_program(
+      name, description, arguments, [&](CLI::App& app) { declare(app, flags); }, [&] { return work(flags); });
+}
+
+}  // namespace pi::programs

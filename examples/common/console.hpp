@@ -1,0 +1,19 @@
+// What the programs print. Results go to standard output, and all else to standard error.
+#pragma once
+
+#include <string_view>
+
+#include "pi/core/progress.hpp"
+
+namespace pi::programs {
+
+// Throws if it cannot be written, so that a full disk does not pass for success.
+void print_result(std::string_view text);
+
+void print_line(std::string_view line);
+void print_notice(std::string_view notice);
+
+// On a terminal, a line that redraws itself; elsewhere, a line for each quarter. Quick work shows nothing.
+Progress show_progress();
+
+}  // namespace pi::programs

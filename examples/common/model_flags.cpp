@@ -1,0 +1,48 @@
+#include "common/model_flags.hpp"
+
+#include <iostream>
+
+#include "common/console.hpp"
+#include "hub/hub.hpp"
+#include "pi/auto/load_model.hpp"
+
+namespace pi::programs {
+namespace {
+
+std::optional<Format> format_named(const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  return name == "f16" ? format_of<F16> : name == "q8_0" ? format_of<Q8_0> : format_of<Q4_0>;
+}
+
+DeviceChoice device_named(const std::string& name) {
+  return name == "cpu" ? DeviceChoice::cpu : name == "cuda" ? DeviceChoice::cuda : DeviceChoice::automatic;
+}
+
+}  // namespace
+
+std::filesystem::path locate(const ModelFlags& flags) { return locate_model(flags.model, std::cerr); }
+
+Model load(const ModelFlags& flags, int sequences) {
+  const DeviceChoice device = device_named(flags.device);
+  const std::string no_gpu = device == DeviceChoice::cpu ? "--device is cpu" : gpu_unavailable_reason();
+  if (device == DeviceChoice::cuda && !no_gpu.empty())
+    throw Error("cannot use a GPU: {}", no_gpu);  // before a download
+
+  const auto path = locate(flags);
+  LoadOptions options{.context = flags.context,
+                      .threads = flags.threads,
+                      .quant = format_named(flags.quant),
+                      .sequences = sequences,
+                      .progress = show_progress()};
+  if (flags.vram_budget) options.vram = static_cast<Bytes>(*flags.vram_budget * 1_GiB);
+  Model model = load_model(path, options, device, HottestFirst{flags.hot_share});
+  for (const std::string& line : model.summary()) print_line(line);
+  if (!model.on_gpu() && device == DeviceChoice::automatic) print_line(fmt::format("GPU:   none: {}", no_gpu));
+  if (!model.on_gpu() && flags.vram_budget) print_notice("--vram-budget has no effect without a GPU");
+  for (const std::string& notice : model.notices()) print_notice(notice);
+  return model;
+}
+
+Tokenizer load_tokenizer(const ModelFlags& flags) { return pi::load_tokenizer(locate(flags)); }
+
+}  // namespace pi::programs

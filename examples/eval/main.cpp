@@ -1,0 +1,113 @@
+// pi-eval: a model's logits, token ids and perplexity, as JSON.
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "common/command_line.hpp"
+#include "common/console.hpp"
+#include "pi/runtime/perplexity.hpp"
+#include "pi/text/text_file.hpp"
+
+namespace pi::programs {
+namespace {
+
+struct EvalFlags {
+  ModelFlags model;
+  nlohmann::json (*command)(const EvalFlags&) = nullptr;
+  std::string ids, file, against;
+  PerplexityOptions perplexity;
+};
+
+std::vector<Token> parse_ids(std::string text) {
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream words(text);
+  std::vector<Token> ids;
+  for (std::string word; words >> word;) {
+    const auto [end, failure] = std::from_chars(word.data(), word.data() + word.size(), ids.emplace_back());
+    if (failure != std::errc() || *end != '\0') throw Error("--ids: {:?} is not a token id", word);
+  }
+  if (ids.empty()) throw Error("--ids: there are no ids");
+  return ids;
+}
+
+nlohmann::json logits(const EvalFlags& flags) {
+  const std::vector<Token> ids = parse_ids(flags.ids);
+  Session session(load(flags.model));
+  const auto values = session.read(ids);
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+    throw Error("the logits are not finite; the weights may be damaged");
+  }
+  return {{"logits", std::vector(values.begin(), values.end())}};
+}
+
+nlohmann::json tokenize(const EvalFlags& flags) {
+  const std::string bytes = read_file_bytes(flags.file);
+  return {{"ids", load_tokenizer(flags.model).encode(bytes)}};
+}
+
+nlohmann::json score(const EvalFlags& flags) {
+  const std::string text = read_text_file(flags.file);
+  ModelFlags model = flags.model;
+  if (model.context == 0) model.context = flags.perplexity.window;
+  Session session(load(model));
+  const std::vector<Token> tokens = session.model().tokenizer().encode(text);
+  std::optional<Session> reference;
+  if (!flags.against.empty()) {
+    reference.emplace(
+        load({.model = flags.against, .device = "cpu", .threads = model.threads, .context = model.context}));
+    if (reference->model().has_tokenizer() && reference->model().tokenizer().encode(text) != tokens) {
+      throw Error("{} splits the text into other tokens, so the models cannot be compared", flags.against);
+    }
+  }
+  PerplexityOptions options = flags.perplexity;
+  options.progress = show_progress();
+  const Scores scores = perplexity(session, tokens, options, reference ? &*reference : nullptr);
+  if (scores.windows < options.windows)
+    print_notice(fmt::format("the text fills only {} of the windows", scores.windows));
+
+  nlohmann::json result{{"perplexity", scores.perplexity}, {"windows", scores.windows}};
+  if (reference)
+    result.update({{"reference_perplexity", *scores.reference_perplexity}, {"kl", *scores.kl}, {"top1", *scores.top1}});
+  return result;
+}
+
+void declare(CLI::App& app, EvalFlags& flags) {
+  app.require_subcommand(1);
+  const auto add = [&](const char* name, const char* description, auto command) {
+    CLI::App* added = app.add_subcommand(name, description)->callback([&flags, command] { flags.command = command; });
+    add_model_flags(*added, flags.model);
+    return added;
+  };
+  add("logits", "The logits after the last token", logits)
+      ->add_option("--ids", flags.ids, "Such as 1,40,77")
+      ->required();
+  add("tokenize", "The ids of a file's exact bytes; special tokens are parsed, and none are added", tokenize)
+      ->add_option("-f,--file", flags.file)
+      ->required();
+  CLI::App* scoring = add("perplexity", "The perplexity on a text", score);
+  scoring->add_option("-f,--file", flags.file, "The text")->required();
+  scoring->add_option("--against", flags.against,
+                      "Also give KL and top-1 against this model, run as stored on the CPU");
+  scoring->option_defaults()->always_capture_default();
+  scoring->add_option("--window", flags.perplexity.window, "Tokens in a window")->check(between(2, 1 << 24));
+  scoring->add_option("--windows", flags.perplexity.windows, "Windows to score")->check(between(1, 1e9));
+  scoring->add_option("--batch", flags.perplexity.batch, "Tokens in a pass; 1 scores as generation runs")
+      ->check(between(1, 32));
+}
+
+int evaluate(const EvalFlags& flags) {
+  print_result(flags.command(flags).dump() + "\n");
+  return 0;
+}
+
+}  // namespace
+}  // namespace pi::programs
+
+int main(int argc, char** argv) {
+  using namespace pi::programs;
+  return run_program<EvalFlags>("pi-eval", "Measure a model's output.", {argv, argv + argc}, declare, evaluate);
+}
