@@ -23,7 +23,7 @@ std::optional<HubName> parse_hub_name(const std::string& name) {
   constexpr std::array file_endings{".gguf", ".safetensors", ".json", ".bin", ".pt"};
   const std::size_t colon = name.find(':');
   const bool tagged = colon != std::string::npos;
-  const HubName parsed{name.substr(0, colon), tagged ? name.substr(colon + 1) : ""};
+  HubName parsed{name.substr(0, colon), tagged ? name.substr(colon + 1) : ""};
   const std::size_t slash = parsed.repository.find('/');
   const auto ends_with = [&](const char* ending) { return lower_case(name).ends_with(ending); };
   if (slash == std::string::npos || !is_hub_word(parsed.repository.substr(0, slash)) ||
