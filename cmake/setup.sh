@@ -69,7 +69,10 @@ fail_to_configure() {
 }
 
 # Looks where cmake/Cuda.cmake looks.
-find_nvcc() { PATH=$PATH:$system/usr/local/cuda/bin command -v nvcc; }
+find_nvcc() {
+  local PATH=$PATH:$system/usr/local/cuda/bin
+  command -v "${CUDACXX:-nvcc}" || command -v nvcc
+}
 
 advise_on_cuda() {
   have nvidia-smi || [[ -e $system/proc/driver/nvidia || -e $system/usr/lib/wsl/lib/libcuda.so.1 ]] || return 0

@@ -43,7 +43,7 @@ run() {
   local status=0
   : >"$box/calls"
   (cd "$box/elsewhere" && env -i PATH="$box/bin" BOX="$box" PI_SYSTEM_ROOT="$box" PI_CMAKE_ARGS="${options:-}" \
-    "$project/$1" "${@:2}" <<<typed >"$box/stdout" 2>"$box/stderr") || status=$?
+    CUDACXX="${compiler:-}" "$project/$1" "${@:2}" <<<typed >"$box/stdout" 2>"$box/stderr") || status=$?
   put status "$status"
 }
 chat() { run examples/chat/run "$@"; }
@@ -134,6 +134,10 @@ test_a_driver_without_a_toolkit_is_reported_until_there_is_one() {
   rm "$box/usr/local/cuda/bin/nvcc"
   chat
   expect calls '^cmake -S .*--fresh'
+  fake opt/nvcc
+  compiler=$box/opt/nvcc chat
+  expect calls '^cmake -S'
+  expect_no stderr NVIDIA
   options=-DPI_CUDA=OFF chat
   expect_no stderr NVIDIA
 }
