@@ -1,4 +1,5 @@
-# One executable per folder, and one CTest entry per test case.
+# The folders mirror include/pi. Those that instantiate the same templates share an executable, which saves minutes of
+# compiling. CTest has an entry for each test case.
 find_package(doctest REQUIRED)
 include(${doctest_DIR}/doctest.cmake)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -9,6 +10,8 @@ target_include_directories(pi_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(pi_test_main PUBLIC PI_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
+add_custom_target(pi_unit_tests)  # all that do not run the programs
+
 # pi_add_tests(NAME FOLDERS folder... [LIBRARIES library...])
 function(pi_add_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LIBRARIES")
@@ -16,10 +19,21 @@ function(pi_add_tests name)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   add_executable(test-${name} ${sources})
   target_link_libraries(test-${name} PRIVATE pi_test_main ${arg_LIBRARIES})
+  if(NOT name STREQUAL "programs")
+    add_dependencies(pi_unit_tests test-${name})
+  endif()
   doctest_discover_tests(test-${name} TEST_PREFIX "${name}: " ADD_LABELS 0
                          PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" LABELS ${name} TIMEOUT 900)
 endfunction()
 
-pi_add_tests(io FOLDERS io)
+pi_add_tests(data FOLDERS io placement quant)
+pi_add_tests(devices FOLDERS core cpu LIBRARIES $<TARGET_NAME_IF_EXISTS:pi::cuda>)
+pi_add_tests(models FOLDERS cuda models nn prepare runtime LIBRARIES $<TARGET_NAME_IF_EXISTS:pi::cuda>)
+
+pi_add_tests(programs FOLDERS programs)
+target_compile_definitions(test-programs PRIVATE PI_BIN_DIR="$<TARGET_FILE_DIR:pi-chat>")
+add_dependencies(test-programs pi_programs)
+
 add_subdirectory(hub)
+add_subdirectory(setup)
 pi_add_tests(text FOLDERS text)

@@ -123,7 +123,9 @@ class PreparedWriter {
   void add_rows(const std::string& name, const std::vector<const StoredMatrix*>& matrices) {
     if (std::ranges::count(tensors_, name, &TensorToWrite::name) > 0) return;  // tied
     const Format format = format_for(*matrices[0]);
-    const int rows = matrices[0]->view.rows, columns = matrices[0]->view.columns;
+    const StoredMatrix& first = *matrices[0];
+    const int columns = width_of(first),
+              rows = first.role == Role::neuron_columns ? first.view.columns : first.view.rows;
     std::vector<std::int64_t> extents{columns, rows};
     if (matrices.size() > 1) extents.insert(extents.begin() + 1, std::ssize(matrices));
     const Bytes row_bytes = format.bytes(columns), stride = row_bytes * std::ssize(matrices);

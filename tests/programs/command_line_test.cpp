@@ -1,0 +1,143 @@
+// The programs' contract, on a synthetic model.
+#include <sys/resource.h>
+
+#include "programs/running.hpp"
+#include "support/reference.hpp"
+
+namespace pi::test {
+namespace {
+
+struct Programs {
+  TemporaryFolder folder;
+  Checkpoint checkpoint = TinyLlama{.relu = true, .context = 256}.checkpoint();
+  std::string model = save(checkpoint, folder / "tiny.gguf");
+  std::string text =
+      write_file(folder / "text.txt", "The quick brown fox jumps over the lazy dog, again and again and again.\n");
+  Command chat{"pi-chat", "-m", model, "--temp", "0", "-n", "12", "--ignore-eos"};
+};
+
+TEST_CASE_FIXTURE(Programs, "pi-eval gives logits, ids and perplexity") {
+  const auto logits =
+      run({"pi-eval", "logits", "-m", model, "--ids", "1,40,77"}).json()["logits"].get<std::vector<float>>();
+  CHECK(error(as_row(logits), reference::llama(checkpoint, std::vector{1, 40, 77}).logits.bottomRows(1)) < 2e-3);
+  const auto ids =
+      run({"pi-eval", "tokenize", "-m", model, "-f", write_file(folder / "bytes", "a\r\n</s>")}).json()["ids"];
+  CHECK(ids == nlohmann::json{259, 3 + 'a', 3 + '\r', 3 + '\n', 2});
+  const Outcome scored =
+      run({"pi-eval", "perplexity", "-m", model, "-f", text, "--window", "32", "--quant", "q8_0", "--against", model});
+  CHECK(scored.says("only 2 of the windows"));
+  CHECK(scored.json()["perplexity"] > 100);
+  CHECK(scored.json()["kl"] > 1e-6);
+  CHECK(scored.json()["kl"] < 5e-3);
+  CHECK(scored.json()["top1"] > 0.8);
+}
+
+TEST_CASE_FIXTURE(Programs, "pi-bench reports rates and memory") {
+  const auto result =
+      run({"pi-bench", "-m", model, "-p", "20", "-n", "4", "--batch", "3", "--depth", "5", "--json"}).json();
+  for (const char* key : {"prefill_tokens_per_s", "decode_tokens_per_s", "peak_rss_bytes"}) CHECK(result.at(key) > 0);
+  CHECK((result.at("peak_vram_bytes") > 0) == (result.at("device") == "cuda"));
+}
+
+TEST_CASE_FIXTURE(Programs, "a prompt file gives the same reply however it was saved") {
+  const Outcome expected = run(chat + Command{"-p", "hé\nyo"});
+  CHECK(expected.status == 0);
+  CHECK(expected.says("tokens/s"));
+  CHECK(expected.out != run(chat + Command{"-p", "hé\nyo", "--raw"}).out);
+  CHECK(expected.out != run(chat + Command{"-p", "hé\nyo", "--system", "Be brief."}).out);
+  using namespace std::string_literals;
+  for (const std::string& saved : {"hé\nyo\n"s, "\xEF\xBB\xBFhé\r\nyo\r\n"s, "\xFF\xFEh\0\xE9\0\r\0\n\0y\0o\0"s}) {
+    CHECK(run(chat + Command{"-f", write_file(folder / "prompt", saved)}).out == expected.out);
+  }
+  CHECK(run(chat, "hé\\\nyo\n").out == expected.out);
+}
+
+TEST_CASE_FIXTURE(Programs, "a conversation remembers, forgets on request, and always ends") {
+  const std::string first = run(chat, "one\n").out, alone = run(chat, "two\n").out,
+                    both = run(chat, "one\n\ntwo\n").out;
+  CHECK(both.starts_with(first));
+  CHECK(both != first + alone);
+  CHECK(run(chat, "one\n/clear\ntwo\n/exit\nthree\n").out == first + alone);
+  const Outcome outgrown = run(chat + Command{"-c", "64"}, "one\ntwo\nthree\nfour\n");
+  CHECK(outgrown.status == 0);
+  CHECK(outgrown.says("had to go"));
+}
+
+TEST_CASE_FIXTURE(Programs, "Ctrl-C stops a reply, and the conversation goes on") {
+  const Command endless = chat + Command{"-n", "-1", "-c", "200000"};
+  const Process once(endless + Command{"-p", "go"}), talking(endless, "go\n/exit\n");
+  once.signal_after_output(1, SIGINT), talking.signal_after_output(1, SIGINT);
+  CHECK(once.finish().status == 130);
+  const Outcome outcome = talking.finish();
+  CHECK(outcome.status == 0);
+  CHECK(outcome.says("stopped"));
+}
+
+TEST_CASE_FIXTURE(Programs, "pi-prepare writes a file that the others run") {
+  const std::string output = folder / "prepared.gguf";
+  for (const Command& calibration : {Command{"--text", text}, Command{"--tokens", "512"}}) {
+    REQUIRE(run(Command{"pi-prepare", "-m", model, "-o", output} + calibration).status == 0);
+    CHECK(run({"pi-eval", "perplexity", "-m", output, "-f", text, "--window", "32", "--against", model}).json()["kl"] <
+          1e-4);
+    fs::remove(output);
+  }
+}
+
+TEST_CASE_FIXTURE(Programs, "a pi-prepare that is killed, or runs out of room, leaves the old file") {
+  const std::string output = write_file(folder / "out/prepared.gguf", "precious");
+  const std::string long_text = write_file(folder / "long.txt", std::string(4'000'000, 'x'));
+  const Process killed({"pi-prepare", "-m", model, "-o", output, "--text", long_text, "--tokens", "4000000"});
+  killed.signal_after_output(2, SIGKILL);
+  CHECK(killed.finish().status == 128 + SIGKILL);
+
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit small{100'000, limit.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &small);
+  const Process cramped({"pi-prepare", "-m", model, "-o", output, "--text", text});
+  setrlimit(RLIMIT_FSIZE, &limit);
+  CHECK(cramped.finish().says("cannot be written: File too large"));
+
+  CHECK(read_file(output) == "precious");
+  for (const auto& entry : fs::directory_iterator(folder / "out"))
+    CHECK((entry.path() == output || entry.path().extension() == ".partial"));
+}
+
+TEST_CASE_FIXTURE(Programs, "a bad flag or file gets one line") {
+  check_refusal(chat + Command{"--frobnicate"}, "--frobnicate");
+  for (const char* budget : {"-1", "nan", "lots"})
+    check_refusal(chat + Command{"--vram-budget", budget}, "--vram-budget");
+  check_refusal(chat + Command{"--quant", "q3"}, "--quant");
+  check_refusal(chat + Command{"-t", "0"}, "--threads");
+  check_refusal(chat + Command{"--temp", "-1"}, "--temp");
+  check_refusal(chat + Command{"-p", " "}, "empty");
+  check_refusal(chat + Command{"-p", std::string(300, 'x')}, "the context holds 256");
+  check_refusal(chat + Command{"-f", folder / "absent.txt"}, "absent.txt");
+  check_refusal({"pi-chat", "-m", folder / "absent.gguf"}, "absent.gguf");
+  check_refusal({"pi-chat", "-m", text}, "not a GGUF file");
+  check_refusal({"pi-eval"}, "subcommand");
+  check_refusal({"pi-eval", "logits", "-m", model, "--ids", "1,x"}, "\"x\" is not a token id");
+  check_refusal({"pi-eval", "logits", "-m", model, "--ids", "999"}, "no token 999");
+  check_refusal({"pi-eval", "perplexity", "-m", model, "-f", text, "--window", "200"}, "fewer than a window");
+  check_refusal({"pi-bench", "-m", model, "-c", "8"}, "needs a context of 512");
+  check_refusal({"pi-prepare", "-m", model, "-o", model}, "would replace");
+  check_refusal({"pi-prepare", "-m", folder.path(), "-o", model}, "would replace");
+  check_refusal({"pi-prepare", "-m", model, "-o", text, "--text", text}, "would replace");
+  check_refusal({"pi-prepare", "-m", model, "-o", folder / "o.gguf", "--text", write_file(folder / "empty", "")},
+                "empty");
+  checkpoint.metadata.set("general.architecture", "mamba");
+  check_refusal({"pi-chat", "-m", save(checkpoint, folder / "other.gguf")}, "\"mamba\" is not supported");
+}
+
+TEST_CASE_FIXTURE(Programs, "with no GPU to be seen, the CPU is used, unless a GPU was demanded") {
+  const Command hidden{
+      "/usr/bin/env", "CUDA_VISIBLE_DEVICES=", fs::path(PI_BIN_DIR) / "pi-chat", "-m", model, "-p", "x", "-n", "1"};
+  const Outcome automatic = run(hidden), demanded = run(hidden + Command{"--device", "cuda"});
+  CHECK(automatic.status == 0);
+  CHECK(automatic.says("GPU:   none"));
+  CHECK(demanded.status == 1);
+  CHECK(demanded.err.starts_with("pi-chat: cannot use a GPU"));
+}
+
+}  // namespace
+}  // namespace pi::test

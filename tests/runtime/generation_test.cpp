@@ -1,0 +1,179 @@
+// Sessions, generation and conversations.
+#include "support/models.hpp"
+
+namespace pi::test {
+namespace {
+
+constexpr Token token_of(char byte) { return 3 + static_cast<unsigned char>(byte); }
+
+// A model whose next token depends only on the last: each in `chain` is followed by the next, and the last by the
+// first. Every other token is followed by the first too. The padding row 262 would beat them all, if it could be
+// chosen.
+Checkpoint scripted(const std::vector<Token>& chain, int context = 128) {
+  Checkpoint model = TinyLlama{.layers = 1, .context = context}.checkpoint();
+  Numbers table = Numbers::Zero(264, 128), head = Numbers::Zero(264, 128);
+  table.col(0).setOnes();
+  for (int index = 0; index < std::ssize(chain); ++index) {
+    head(chain[index], index) = 10;
+    table.row(chain[index]) = Eigen::RowVectorXd::Unit(128, (index + 1) % std::ssize(chain));
+  }
+  head.row(262).setConstant(100);
+  set_values(model, "token_embd.weight", table), set_values(model, "output.weight", head);
+  set_values(model, "blk.0.attn_output.weight", Numbers::Zero(128, 128));
+  set_values(model, "blk.0.ffn_down.weight", Numbers::Zero(128, 352));
+  return model;
+}
+
+const std::vector<Token> says_cafe{
+    token_of('C'), token_of('f'), token_of('\xC3'), token_of('\xA9'), token_of('\n'), token_of('!'), 2};
+
+DEVICE_TEST_CASE("a session reuses the start that it has cached") {
+  const Checkpoint checkpoint = TinyLlama{.context = 700}.checkpoint();
+  Session session(load_llama<D>(checkpoint, HottestFirst{0.5}));
+  std::vector<Token> tokens = some_tokens(600);  // more than one pass
+  session.read(tokens);
+  CHECK(session.reusable(tokens) == 599);
+  tokens.resize(540);
+  tokens[530] = 263;
+  CHECK(session.reusable(tokens) == 530);
+  const Numbers continued = as_row(session.read(tokens));
+  CHECK(error(continued, as_row(Session(load_llama(checkpoint)).read(tokens))) < 3e-3);
+  CHECK(std::ranges::equal(session.tokens(), tokens));
+}
+
+DEVICE_TEST_CASE("sequences that share a pass do not see each other") {
+  const Checkpoint checkpoint = TinyLlama{}.checkpoint();
+  Session session(load_llama<D>(checkpoint, HottestFirst{0.5}, {.sequences = 2}));
+  const auto first = some_tokens(20, 1), second = some_tokens(20, 2);
+  std::vector<Row> rows;
+  for (int at = 0; at < 20; ++at)
+    rows.insert(rows.end(), {sequence_rows(first)[at], sequence_rows(second, 0, 128)[at]});
+  for (Row& row : rows) row.wants_logits = true;
+  std::vector<Numbers> logits(2, Numbers(20, 264));
+  session.run(rows, [&](int row, std::span<const float> values) { logits[row % 2].row(row / 2) = as_row(values); });
+  CHECK(error(logits[0], reference::llama(checkpoint, first).logits) < 3e-3);
+  CHECK(error(logits[1], reference::llama(checkpoint, second).logits) < 3e-3);
+}
+
+TEST_CASE("a session refuses what it cannot run, and keeps its cache") {
+  Session session(load_llama(TinyLlama{}.checkpoint()));
+  session.read(some_tokens(5));
+  CHECK_REFUSED(session.read({}), "empty");
+  CHECK_REFUSED(session.read(some_tokens(129)), "129 tokens, and the context holds 128");
+  CHECK_REFUSED(session.read(std::vector{1, 264}), "no token 264");
+  CHECK_REFUSED(session.read(std::vector{-1}), "no token -1");
+  CHECK_REFUSED(session.run(std::vector<Row>{{1, 0, 128, {0, 1}}}), "slot 128");
+  CHECK_REFUSED(session.run(std::vector<Row>{{1, 0, 0, {0, 0}}}), "sees [0, 0)");
+  CHECK(session.tokens().size() == 5);
+}
+
+TEST_CASE("a reply streams whole characters, and never a token without text") {
+  Session session(load_llama(scripted(says_cafe)));
+  std::vector<std::string> parts;
+  const Reply reply = generate(session, "x", {}, [&](std::string_view part) { parts.emplace_back(part); });
+  CHECK(parts == std::vector<std::string>{"C", "f", "é", "\n", "!"});
+  CHECK(reply.text == "Cfé\n!");
+  CHECK(reply.tokens == says_cafe);
+  CHECK(reply.finish == Finish::end_of_turn);
+}
+
+TEST_CASE("a tokenizer with more tokens than the model has rows works until one is needed") {
+  Session session(load_llama(TinyLlama{.rows = 200}.checkpoint()));
+  const Reply reply = generate(session, std::vector{1, 50},
+                               {.max_tokens = 50, .sampling = {.temperature = 5, .seed = 1}, .ignore_end = true});
+  CHECK(std::ranges::max(reply.tokens) < 200);
+  CHECK_REFUSED(generate(session, "é"), "there is no token");
+}
+
+TEST_CASE("every way of ending a reply") {
+  Checkpoint checkpoint = scripted(says_cafe, 16);
+  Session session(load_llama(checkpoint));
+  const auto ends = [&](const GenerateOptions& options, Finish finish, const std::string& text) {
+    const Reply reply = generate(session, "x", options);
+    CHECK(reply.finish == finish);
+    CHECK(reply.text == text);
+  };
+  ends({.max_tokens = 0}, Finish::max_tokens, "");
+  ends({.max_tokens = 3}, Finish::max_tokens, "Cf\uFFFD");
+  ends({.stop_strings = {"\n"}}, Finish::stop_string, "Cfé");
+  ends({.stop_strings = {"fé"}}, Finish::stop_string, "C");
+  const Reply endless = generate(session, "x", {.ignore_end = true});
+  CHECK(endless.finish == Finish::context_full);
+  CHECK(session.tokens().size() == 16);
+
+  std::stop_source source;
+  const Reply stopped =
+      generate(session, "x", {.stop = source.get_token()}, [&](std::string_view) { source.request_stop(); });
+  CHECK(stopped.finish == Finish::stopped);
+  CHECK(stopped.text == "C");
+  ends({.stop = source.get_token()}, Finish::stopped, "");
+
+  checkpoint.metadata.set("tokenizer.ggml.eot_token_id", token_of('\n'));
+  session = Session(load_llama(checkpoint));
+  ends({}, Finish::end_of_turn, "Cfé");
+}
+
+TEST_CASE("a seed repeats a reply") {
+  Session session(load_llama(TinyLlama{}.checkpoint()));
+  const auto reply = [&](std::uint64_t seed) {
+    return generate(session, "x", {.max_tokens = 20, .sampling = {.seed = seed}, .ignore_end = true}).tokens;
+  };
+  CHECK(reply(1) == reply(1));
+  CHECK(reply(1) != reply(2));
+}
+
+TEST_CASE("a conversation stays in the cache, with one BOS") {
+  const Model model = load_llama(scripted(says_cafe));
+  Chat chat(model, {.system = "S"});
+  const ChatReply first = chat.reply("one"), second = chat.reply("two");
+  const auto tokens = chat.session().tokens();
+  CHECK(model.tokenizer().decode(tokens) == "<s>s:S</s>u:one</s>a:Cfé\n!</s>u:two</s>a:Cfé\n!");
+  CHECK(std::ranges::count(tokens, 1) == 1);
+  CHECK(second.prompt_tokens < first.prompt_tokens);
+  chat.clear();
+  CHECK(chat.messages().size() == 1);
+}
+
+TEST_CASE("a conversation that outgrows the context drops its oldest turns") {
+  Chat chat(load_llama(scripted(says_cafe)), {.system = "S"});
+  int dropped = 0;
+  for (int turn = 0; turn < 20; ++turn) {
+    const ChatReply reply = chat.reply(fmt::format("turn {}", turn));
+    REQUIRE(reply.finish == Finish::end_of_turn);
+    dropped += reply.dropped_turns;
+  }
+  CHECK(dropped > 0);
+  CHECK(std::ssize(chat.messages()) == 1 + 2 * (20 - dropped));
+  CHECK(chat.messages()[0].content == "S");
+  CHECK(chat.messages()[1].content == fmt::format("turn {}", dropped));
+
+  CHECK_REFUSED(chat.reply(std::string(200, 'x')), "the context holds 128");
+  CHECK(std::ssize(chat.messages()) == 1 + 2 * (20 - dropped));
+}
+
+TEST_CASE("perplexity, KL and top-1 follow their definitions") {
+  const Checkpoint exact = TinyLlama{}.checkpoint(), rough = TinyLlama{.format = format_of<Q4_0>}.checkpoint();
+  const auto text = some_tokens(100);
+  Session session(load_llama(rough, HottestFirst{}, {.quant = format_of<F16>})), against(load_llama(exact));
+  double loss = 0, kl = 0, agreed = 0;
+  for (const int first : {0, 40}) {
+    const auto window = std::span(text).subspan(first, 40);
+    const Numbers p = reference::llama(exact, window).logits.array().exp(),
+                  q = reference::llama(rough, window).logits.array().exp();
+    for (int row = 0; row < 39; ++row) {
+      const Eigen::ArrayXd left = p.row(row) / p.row(row).sum(), right = q.row(row) / q.row(row).sum();
+      loss -= std::log(right[window[row + 1]]);
+      kl += (left * (left / right).log()).sum();
+      agreed += (left == left.maxCoeff() && right == right.maxCoeff()).count();
+    }
+  }
+  const Scores scores = perplexity(session, text, {.window = 40}, &against);
+  CHECK(scores.windows == 2);
+  CHECK(scores.perplexity == doctest::Approx(std::exp(loss / 78)).epsilon(2e-3));
+  CHECK(*scores.kl / (kl / 78) == doctest::Approx(1).epsilon(5e-3));
+  CHECK(std::abs(*scores.top1 * 78 - agreed) < 1.5);
+  CHECK_REFUSED(perplexity(session, text, {.window = 101}), "fewer than a window");
+}
+
+}  // namespace
+}  // namespace pi::test

@@ -1,0 +1,57 @@
+// Random matrices, weights in any format, and the distance between results.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "pi/quant/encode.hpp"
+
+namespace pi::test {
+
+using Numbers = HostMatrix<double>;
+
+// Uniform, with this deviation. A seed gives the same values with any standard library.
+inline Numbers random_numbers(int rows, int columns, std::uint32_t seed, double deviation = 1) {
+  std::mt19937 random(seed);
+  Numbers values(rows, columns);
+  for (double& value : std::span(values.data(), values.size())) {
+    value = static_cast<float>((static_cast<double>(random()) * 0x1p-31 - 1) * std::sqrt(3.0) * deviation);
+  }
+  return values;
+}
+
+inline std::vector<std::byte> encoded(const Format& format, const Numbers& values) {
+  const std::vector<float> floats(values.data(), values.data() + values.size());
+  std::vector<std::byte> bytes(format.bytes(values.size()));
+  encode(format, floats, bytes.data());
+  return bytes;
+}
+
+// Through the format's own scalar decode(), and no kernel.
+inline Numbers decoded(std::uint32_t type, std::span<const std::byte> bytes, Eigen::Index rows, Eigen::Index columns) {
+  Numbers values(rows, columns);
+  AnyQuant::for_each([&]<class Q>(Q) {
+    const auto* blocks = reinterpret_cast<const typename Q::Block*>(bytes.data());
+    for (int i = 0; Q::id == type && i < values.size(); ++i)
+      values.data()[i] = Q::decode(blocks[i / Q::block_size], i % Q::block_size);
+  });
+  return values;
+}
+
+inline Numbers as_row(std::span<const float> values) {
+  return Eigen::RowVectorXf::Map(values.data(), std::ssize(values)).cast<double>();
+}
+
+// The relative L2 error of the worst row. It is infinite if anything is not a number.
+inline double error(const Numbers& actual, const Numbers& expected) {
+  if (actual.rows() != expected.rows() || actual.cols() != expected.cols() || !actual.allFinite()) {
+    return std::numeric_limits<double>::infinity();
+  }
+  return ((actual - expected).rowwise().norm().array() / expected.rowwise().norm().array().max(1e-30)).maxCoeff();
+}
+
+}  // namespace pi::test
