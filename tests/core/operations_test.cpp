@@ -94,8 +94,9 @@ void check_neurons(Workbench<D>& bench, const Format& format, int width, int cou
       Numbers expected =
           reference::activated(reference::product(x, gate), relu).cwiseProduct(reference::product(x, up));
       expected = (Numbers(scores(Eigen::all, order)).array() >= threshold).select(expected, 0);
-      CHECK(error(values, expected) < 2 * product_tolerance<D>(tokens));
-      const bool rounded = !by_neuron && format.block_size > 1;  // the neurons' values, to 8 bits
+      CHECK((values - expected).norm() <=
+            2 * product_tolerance<D>(tokens) * expected.norm());  // a row may be near zero
+      const bool rounded = !by_neuron && format.block_size > 1;   // the neurons' values, to 8 bits
       CHECK(error(y, before + reference::product(expected, by_neuron ? Numbers(down.transpose()) : down)) <
             (rounded ? 0.015 : 2 * product_tolerance<D>(tokens)));
     }

@@ -109,38 +109,39 @@ PI_TARGET inline Ints load_pair(const void* first, const void* second) {
   return _mm256_set_m128i(load_16(second), load_16(first));
 }
 
-// Lanes 0 to 3 get `first`, and the rest `second`.
-PI_TARGET inline Floats splat_pair(float first, float second) {
-  return _mm256_blend_ps(splat(first), splat(second), 0xF0);
+// The products of two blocks and their part of x, not yet ended: the first block's in the lower half.
+PI_TARGET inline Ints dot_pair(const Q4_0::Block* blocks, const std::int8_t* x) {
+  const Ints both = load_pair(blocks[0].nibbles, blocks[1].nibbles), mask = _mm256_set1_epi8(15);
+  return BlockSum<Q4_0>::step(_mm256_maddubs_epi16(both & mask, load_32(x)), _mm256_srli_epi16(both, 4) & mask,
+                              load_32(x + 64));
+}
+
+PI_TARGET inline Ints dot_pair(const Q8_0::Block* blocks, const std::int8_t* x) {
+  using Sum = BlockSum<Q8_0>;
+  const Ints low = Sum::step(Sum::begin(0), load_pair(blocks[0].values, blocks[1].values), load_32(x));
+  return Sum::step(low, load_pair(blocks[0].values + 16, blocks[1].values + 16), load_32(x + 64));
 }
 
 // Adds to `sums` the products of 128 weights, from value `index` of `blocks` on, and group `group` of x.
 template <class Block>
-PI_TARGET inline Floats dot_group(const Block* blocks, int /*index*/, const Int8Rows& x, int group, Floats sums) {
-  constexpr bool nibbles = std::same_as<Block, Q4_0::Block>;
-  using Sum = BlockSum<std::conditional_t<nibbles, Q4_0, Q8_0>>;
-  Floats products[2];
-#pragma GCC unroll 2
-  for (int pair = 0; pair < 2; ++pair, blocks += 2) {
-    Ints low, high;
-    if constexpr (nibbles) {
-      const Ints both = load_pair(blocks[0].nibbles, blocks[1].nibbles);
-      low = both & _mm256_set1_epi8(15), high = _mm256_srli_epi16(both, 4) & _mm256_set1_epi8(15);
-    } else {
-      low = load_pair(blocks[0].values, blocks[1].values);
-      high = load_pair(blocks[0].values + 16, blocks[1].values + 16);
-    }
-    const int at = 4 * group + 2 * pair;
-    const std::int8_t* values = x.values + Int8Rows::group_size * group + 32 * pair;
-    const Ints total = Sum::step(Sum::step(Sum::begin(0), low, load_32(values)), high, load_32(values + 64));
-    const Ints offsets = _mm256_blend_epi32(splat(x.offsets[at]), splat(x.offsets[at + 1]), 0xF0);
-    products[pair] = to_floats(Sum::end(total, offsets & _mm256_setr_epi32(-1, 0, 0, 0, -1, 0, 0, 0))) *
-                     splat_pair(scale_of(blocks[0]) * x.scales[at], scale_of(blocks[1]) * x.scales[at + 1]);
+[[gnu::always_inline]] PI_TARGET inline Floats dot_group(const Block* blocks, int /*index*/, const Int8Rows& x,
+                                                         std::ptrdiff_t group, Floats sums) {
+  const std::int8_t* values = x.values + Int8Rows::group_size * group;
+  const Ints front = dot_pair(blocks, values), back = dot_pair(blocks + 2, values + 32);
+  const Ints even = _mm256_unpacklo_epi64(front, back), odd = _mm256_unpackhi_epi64(front, back);
+  const Ints block_of_lane = _mm256_setr_epi32(0, 0, 2, 2, 1, 1, 3, 3);
+  Ints total = _mm256_add_epi32(even, odd);
+  if constexpr (std::same_as<Block, Q4_0::Block>) {
+    const Ints offsets =
+        _mm256_permutevar8x32_epi32(_mm256_castsi128_si256(load_16(x.offsets + 4 * group)), block_of_lane);
+    total = BlockSum<Q4_0>::end(_mm256_add_epi16(even, odd), _mm256_srai_epi32(offsets, 1));
   }
-  return sums + (products[0] + products[1]);
+  const __m128 scales = scales_of_four(blocks) * _mm_loadu_ps(x.scales + 4 * group);
+  return fma(to_floats(total), _mm256_permutevar8x32_ps(_mm256_castps128_ps256(scales), block_of_lane), sums);
 }
 
-PI_TARGET inline Floats dot_group(const Q6_K::Block* block, int index, const Int8Rows& x, int group, Floats sums) {
+[[gnu::always_inline]] PI_TARGET inline Floats dot_group(const Q6_K::Block* block, int index, const Int8Rows& x,
+                                                         std::ptrdiff_t group, Floats sums) {
   Floats group_sums = splat(0.0F);
 #pragma GCC unroll 4
   for (int run = 0; run < 4; ++run, index += 32) {

@@ -90,33 +90,32 @@ PI_TARGET inline Floats spread(__m128 values) {
 }
 
 template <class Q>
-PI_TARGET inline Floats dot_halves(const typename Q::Block* blocks, Ints low, Ints high, const Int8Rows& x, int group,
-                                   Floats sums) {
+[[gnu::always_inline]] PI_TARGET inline Floats dot_halves(const typename Q::Block* blocks, Ints low, Ints high,
+                                                          const Int8Rows& x, std::ptrdiff_t group, Floats sums) {
   using Sum = BlockSum<Q>;
   const std::int8_t* values = x.values + Int8Rows::group_size * group;
   const Ints offsets = _mm512_castsi128_si512(load_16(x.offsets + 4 * group));
   Ints total = Sum::unbias(_mm512_maskz_permutexvar_epi32(0x1111, block_of_lane(), offsets));
   total = Sum::step(Sum::step(total, low, _mm512_loadu_si512(values)), high, _mm512_loadu_si512(values + 64));
-  std::uint64_t halves = 0;  // gathered in a general register, whose ports are idle
-#pragma GCC unroll 4
-  for (int block = 0; block < 4; ++block) halves |= std::uint64_t{blocks[block].scale.bits} << (16 * block);
-  const __m128 scales = _mm_cvtph_ps(_mm_cvtsi64_si128(static_cast<std::int64_t>(halves)));
-  return fma(to_floats(total), spread(scales * _mm_loadu_ps(x.scales + 4 * group)), sums);
+  return fma(to_floats(total), spread(scales_of_four(blocks) * _mm_loadu_ps(x.scales + 4 * group)), sums);
 }
 
 // Adds to `sums` the products of 128 weights, from value `index` of `blocks` on, and group `group` of x.
-PI_TARGET inline Floats dot_group(const Q4_0::Block* blocks, int /*index*/, const Int8Rows& x, int group, Floats sums) {
+[[gnu::always_inline]] PI_TARGET inline Floats dot_group(const Q4_0::Block* blocks, int /*index*/, const Int8Rows& x,
+                                                         std::ptrdiff_t group, Floats sums) {
   const Ints both = load_quarters<Q4_0::Block>(blocks->nibbles), mask = _mm512_set1_epi8(15);
   return dot_halves<Q4_0>(blocks, both & mask, _mm512_srli_epi16(both, 4) & mask, x, group, sums);
 }
 
-PI_TARGET inline Floats dot_group(const Q8_0::Block* blocks, int /*index*/, const Int8Rows& x, int group, Floats sums) {
+[[gnu::always_inline]] PI_TARGET inline Floats dot_group(const Q8_0::Block* blocks, int /*index*/, const Int8Rows& x,
+                                                         std::ptrdiff_t group, Floats sums) {
   const Ints flip = _mm512_set1_epi8(-128);
   return dot_halves<Q8_0>(blocks, load_quarters<Q8_0::Block>(blocks->values) ^ flip,
                           load_quarters<Q8_0::Block>(blocks->values + 16) ^ flip, x, group, sums);
 }
 
-PI_TARGET inline Floats dot_group(const Q6_K::Block* block, int index, const Int8Rows& x, int group, Floats sums) {
+[[gnu::always_inline]] PI_TARGET inline Floats dot_group(const Q6_K::Block* block, int index, const Int8Rows& x,
+                                                         std::ptrdiff_t group, Floats sums) {
   const Q6_K::Place at = Q6_K::place(index);
   const Ints low = _mm512_loadu_si512(block->low + at.low), nibble = _mm512_set1_epi8(15), top = _mm512_set1_epi8(0x30);
   Ints high = _mm512_broadcast_i64x4(load_32(block->high + at.high));

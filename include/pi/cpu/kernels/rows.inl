@@ -10,7 +10,7 @@ PI_TARGET inline Run run_at(const std::byte* row, int column) {
 
 // Hardware prefetching stops at each page's end, and cannot know the next listed row. So, as a kernel reads a row,
 // it asks for the same part of one about this many bytes further down the list.
-inline constexpr int prefetch_distance = 4096;
+inline constexpr int prefetch_distance = 2560;
 
 template <class Q>
 class Prefetcher {
@@ -20,12 +20,13 @@ class Prefetcher {
 
   const std::byte* after(std::size_t row) const { return rows_[std::min(row + ahead_, rows_.size() - 1)]; }
 
+  // The row's `part`-th span of this many columns.
   template <int Columns>
-  PI_TARGET static void fetch(const std::byte* row, int column) {
+  PI_TARGET static void fetch(const std::byte* row, std::ptrdiff_t part) {
     constexpr int bytes = Columns * sizeof(typename Q::Block) / Q::block_size;
-    const std::byte* at = row + static_cast<std::size_t>(column) * sizeof(typename Q::Block) / Q::block_size;
+    const std::byte* at = row + part * bytes;
 #pragma GCC unroll 8
-    for (int offset = 0; offset < bytes; offset += 64) __builtin_prefetch(at + offset, 0, 2);
+    for (int offset = 0; offset < bytes; offset += 64) __builtin_prefetch(at + offset);
   }
 
  private:
@@ -52,7 +53,7 @@ PI_TARGET void dot(RowList rows, int columns, const float* x, float* out) {
     Floats sums[run_vectors] = {};
     int column = 0;
     for (; column + 32 <= columns; column += 32) {
-      Prefetcher<Q>::template fetch<32>(next, column);
+      Prefetcher<Q>::template fetch<32>(next, column / 32);
       const Run run = run_at<Q>(row, column);
 #pragma GCC unroll 4
       for (int i = 0; i < run_vectors; ++i) {
@@ -66,20 +67,31 @@ PI_TARGET void dot(RowList rows, int columns, const float* x, float* out) {
   }
 }
 
+// Takes a row from each half of the list at once. The two share the work on x, and each half is still read in order.
 template <class Q>
 PI_TARGET void dot_int8(RowList rows, int columns, const Int8Rows& activations, float* out) {
+  constexpr int size = Int8Rows::group_size;
   const Prefetcher<Q> prefetcher(rows, columns);
   const Int8Rows x = activations;
-  const int groups = Int8Rows::groups(columns);
-  for (std::size_t index = 0; index < rows.size(); ++index) {
-    const std::byte *row = rows[index], *next = prefetcher.after(index);
-    Floats sums = splat(0.0F);
-    for (int group = 0; group < groups; ++group) {
-      const int column = Int8Rows::first_column(group, columns);
-      Prefetcher<Q>::template fetch<Int8Rows::group_size>(next, column);
-      sums = dot_group(block_at<Q>(row, column), column % Q::block_size, x, group, sums);
+  for (std::size_t first = 0, second = rows.size() / 2; second < rows.size(); ++first, ++second) {
+    const std::byte *row[] = {rows[first], rows[second]}, *next[] = {prefetcher.after(first), prefetcher.after(second)};
+    Floats sums[2] = {};
+    for (std::ptrdiff_t group = 0; group < columns / size; ++group) {
+#pragma GCC unroll 2
+      for (int r = 0; r < 2; ++r) {
+        Prefetcher<Q>::template fetch<size>(next[r], group);
+        const auto* blocks = block_at<Q>(row[r], 0) +
+                             (Q::block_size > size ? group * size / Q::block_size : group * (size / Q::block_size));
+        sums[r] = dot_group(blocks, group * size % Q::block_size, x, group, sums[r]);
+      }
     }
-    out[index] = sum(sums);
+    if (Q::block_size < size && columns % size != 0) {
+#pragma GCC unroll 2
+      for (int r = 0; r < 2; ++r)
+        sums[r] = dot_group(block_at<Q>(row[r], columns - size), 0, x, columns / size, sums[r]);
+    }
+    out[first] = sum(sums[0]);
+    out[second] = sum(sums[1]);
   }
 }
 
@@ -96,7 +108,7 @@ PI_TARGET inline void accumulate_rows(RowList rows, std::size_t first, const Pre
     for (int i = 0; i < run_vectors; ++i) sums[i] = load(y + column + i * lanes);
 #pragma GCC unroll 4
     for (int r = 0; r < Count; ++r) {
-      Prefetcher<Q>::template fetch<32>(next[r], column);
+      Prefetcher<Q>::template fetch<32>(next[r], column / 32);
       const Run run = run_at<Q>(row[r], column);
       const Floats weight = splat(weights[first + r]) * splat(run.scale);
 #pragma GCC unroll 4

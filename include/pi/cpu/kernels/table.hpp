@@ -37,7 +37,6 @@ struct Int8Rows {
   }
 
   static int groups(int columns) { return divide_up(columns, group_size); }
-  static int first_column(int group, int columns) { return std::min(group * group_size, columns - group_size); }
 
   // Where a row's block is kept, and where the first half of the block kept there is.
   static int position(int block, int blocks) { return block < blocks / 4 * 4 ? block : block + (-blocks & 3); }

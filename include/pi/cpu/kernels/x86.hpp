@@ -27,6 +27,14 @@ PI_TARGET inline __m128i load_8(const void* at) { return _mm_loadl_epi64(static_
 PI_TARGET inline __m128i load_16(const void* at) { return _mm_loadu_si128(static_cast<const __m128i*>(at)); }
 PI_TARGET inline __m256i load_32(const void* at) { return _mm256_loadu_si256(static_cast<const __m256i*>(at)); }
 
+// Loading from 2b bytes before block b puts its scale in word b.
+PI_TARGET inline __m128 scales_of_four(const auto* blocks) {
+  const auto* at = reinterpret_cast<const std::byte*>(blocks);
+  constexpr std::size_t step = sizeof *blocks - 2;
+  const __m128i three = _mm_blend_epi16(_mm_blend_epi16(load_16(at), load_16(at + step), 2), load_16(at + 2 * step), 4);
+  return _mm_cvtph_ps(_mm_blend_epi16(three, load_16(at + 3 * step), 8));
+}
+
 PI_TARGET inline float sum(__m256 values) {
   __m128 folded = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
   folded += _mm_movehl_ps(folded, folded);
