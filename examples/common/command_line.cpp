@@ -50,6 +50,9 @@ void add_model_flags(CLI::App& app, ModelFlags& flags) {
   app.add_option("-t,--threads", flags.threads, "By default, the performance cores")
       ->check(between(1, 1024))
       ->group(group);
+  app.add_option("--isa", flags.instruction_set, "The CPU's kernels; by default, the best that it has")
+      ->check(CLI::IsMember({"scalar", "avx2", "avx512"}))
+      ->group(group);
   app.add_option("-c,--context", flags.context, "In tokens; by default, the trained length up to 8192")
       ->check(between(1, 1 << 24))
       ->group(group);

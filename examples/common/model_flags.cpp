@@ -14,6 +14,10 @@ std::optional<Format> format_named(const std::string& name) {
   return name == "f16" ? format_of<F16> : name == "q8_0" ? format_of<Q8_0> : format_of<Q4_0>;
 }
 
+InstructionSet instruction_set_named(const std::string& name) {
+  return name == "avx512" ? InstructionSet::avx512 : name == "avx2" ? InstructionSet::avx2 : InstructionSet::scalar;
+}
+
 DeviceChoice device_named(const std::string& name) {
   return name == "cpu" ? DeviceChoice::cpu : name == "cuda" ? DeviceChoice::cuda : DeviceChoice::automatic;
 }
@@ -34,6 +38,7 @@ Model load(const ModelFlags& flags, int sequences) {
                       .quant = format_named(flags.quant),
                       .sequences = sequences,
                       .progress = show_progress()};
+  if (!flags.instruction_set.empty()) options.instruction_set = instruction_set_named(flags.instruction_set);
   if (flags.vram_budget) options.vram = static_cast<Bytes>(*flags.vram_budget * 1_GiB);
   Model model = load_model(path, options, device, HottestFirst{flags.hot_share});
   for (const std::string& line : model.summary()) print_line(line);

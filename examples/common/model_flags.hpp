@@ -17,6 +17,7 @@ struct ModelFlags {
   int threads = 0;
   int context = 0;
   std::string quant;
+  std::string instruction_set;
 };
 
 // Downloads the model if it is a hub name.

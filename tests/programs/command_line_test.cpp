@@ -20,6 +20,7 @@ TEST_CASE_FIXTURE(Programs, "pi-eval gives logits, ids and perplexity") {
   const auto logits =
       run({"pi-eval", "logits", "-m", model, "--ids", "1,40,77"}).json()["logits"].get<std::vector<float>>();
   CHECK(error(as_row(logits), reference::llama(checkpoint, std::vector{1, 40, 77}).logits.bottomRows(1)) < 2e-3);
+  CHECK(run(chat + Command{"--isa", "scalar", "-t", "3"}).says("3 threads, scalar"));
   const auto ids =
       run({"pi-eval", "tokenize", "-m", model, "-f", write_file(folder / "bytes", "a\r\n</s>")}).json()["ids"];
   CHECK(ids == nlohmann::json{259, 3 + 'a', 3 + '\r', 3 + '\n', 2});

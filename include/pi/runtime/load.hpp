@@ -27,6 +27,7 @@ struct LoadOptions {
   int sessions = 1;             // that are open at once
   Profile profile;              // in place of the file's own
   Progress progress;
+  InstructionSet instruction_set = best_instruction_set();
 };
 
 }  // namespace pi::inline PI_ISA
@@ -159,7 +160,7 @@ Model load(const DeviceOf<Stack>& device, Checkpoint checkpoint, const Policy& p
 template <LayerStack Stack, PlacementPolicy Policy = HottestFirst>
 Model load(Checkpoint checkpoint, const Policy& policy = {}, const LoadOptions& options = {}) {
   using D = DeviceOf<Stack>;
-  const Cpu host({.threads = options.threads});
+  const Cpu host({options.threads, options.instruction_set});
   if constexpr (D::has_own_memory) {
     return load<Stack>(D(host, {.budget = options.vram}), std::move(checkpoint), policy, options);
   } else {
