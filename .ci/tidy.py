@@ -25,6 +25,7 @@ def main() -> int:
     # The rules are named because the units may lie outside the source tree.
     tidy = ["clang-tidy-19", "--quiet", f"-p={build}", f"--config-file={sources.ROOT / '.clang-tidy'}"]
     tidy += ["--extra-arg=-Wno-unknown-warning-option", *(f"--extra-arg=-I{path}" for path in sources.SEARCH_PATH)]
+    tidy += ["--extra-arg=-Wno-deprecated-declarations"]  # in libstdc++ 12's stable_sort; g++ still checks ours
     failed = sources.failures({file: [*tidy, file] for file in units + strays}, jobs)
     print(f"{len(units) + len(strays)} units, {failed} failed")
     return 1 if failed or not units else 0

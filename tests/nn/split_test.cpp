@@ -100,11 +100,11 @@ DEVICE_TEST_CASE("an observer sees every neuron, in the file's order") {
   const reference::Pass expected = reference::llama(shape.checkpoint(), tokens);
   Session session(load_llama<D>(shape.checkpoint(), HottestFirst{0.4}, {.profile = scattered_profile(shape)}));
   std::size_t calls = 0;
-  session.observe([&](const Firing& firing) {
+  session.attach({[&](const Firing& firing) {
     CHECK(firing.name == fmt::format("blk.{}.ffn", calls % 2));
     CHECK(firing.input.columns() == shape.width);
     CHECK(error(firing.values.matrix().cast<double>(), expected.neurons[calls++ % 2]) < float_bound);
-  });
+  }});
   for (int run = 0; run < 3; ++run) session.run(sequence_rows(tokens));
   CHECK(calls == 6);
 }

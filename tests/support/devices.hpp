@@ -11,6 +11,7 @@
 
 #define SKIP_WITHOUT_GPU() SKIP_UNLESS(pi::gpu_unavailable_reason().empty(), pi::gpu_unavailable_reason())
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `body` names a template
 #ifdef PI_WITH_CUDA
 #define ON_CUDA(body) body<pi::Cuda>()
 #else
@@ -35,6 +36,8 @@
   GPU_TEST_CASE_NAMED(body, name)            \
   template <pi::Device D>                    \
   void body()
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Followed by a body, in which D is the device.
 #define DEVICE_TEST_CASE(name) DEVICE_TEST_CASE_NAMED(DOCTEST_ANONYMOUS(device_test_), name)

@@ -34,7 +34,7 @@ inline std::vector<std::byte> encoded(const Format& format, const Numbers& value
 // Through the format's own scalar decode(), and no kernel.
 inline Numbers decoded(std::uint32_t type, std::span<const std::byte> bytes, Eigen::Index rows, Eigen::Index columns) {
   Numbers values(rows, columns);
-  AnyQuant::for_each([&]<class Q>(Q) {
+  detail::BuiltInQuant::for_each([&]<class Q>(Q) {
     const auto* blocks = reinterpret_cast<const typename Q::Block*>(bytes.data());
     for (int i = 0; Q::id == type && i < values.size(); ++i)
       values.data()[i] = Q::decode(blocks[i / Q::block_size], i % Q::block_size);

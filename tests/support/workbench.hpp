@@ -26,7 +26,8 @@ class Workbench {
     const Numbers rounded = decoded(format.id, bytes, values.rows(), values.cols());
     values = order.empty() ? rounded : Numbers(rounded(order, Eigen::all));
     const typename D::Kernels* kernels = nullptr;
-    AnyQuant::for_each([&]<class Q>(Q) { kernels = Q::id == format.id ? device_.template kernels<Q>() : kernels; });
+    detail::BuiltInQuant::for_each(
+        [&]<class Q>(Q) { kernels = Q::id == format.id ? device_.template kernels<Q>() : kernels; });
     return store_.place(kernels, view, order);
   }
 
@@ -55,7 +56,7 @@ class Workbench {
 
 inline std::vector<Format> all_formats() {
   std::vector<Format> formats;
-  AnyQuant::for_each([&]<class Q>(Q) { formats.push_back(format_of<Q>); });
+  detail::BuiltInQuant::for_each([&]<class Q>(Q) { formats.push_back(format_of<Q>); });
   return formats;
 }
 

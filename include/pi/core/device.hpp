@@ -43,13 +43,14 @@ struct Product {
   Write write = Write::replace;
 };
 
-// Some of an FFN's neurons. Neuron i has the value activation(gate_i . x) * (up_i . x), and adds that multiple of its
-// part of `down` to the output.
+// Some of an FFN's neurons. Neuron i has the value activation(gate_i . x), times (up_i . x) if there is an `up`, and
+// adds that multiple of its part of `down` to the output.
 template <class D>
 struct Neurons {
   Matrix<D> gate, up, down;
   bool down_by_neuron = false;  // a row per neuron, so that neurons can be skipped; otherwise a column
   Activation activation;
+  const float* floors = nullptr;  // only on the CPU: an activation of smaller magnitude than this counts as zero
 
   int count() const { return gate.rows; }
 };
@@ -78,10 +79,13 @@ concept DeviceQueue = requires(Q queue, Tensor<D> x, Selection<D> selection, int
 
   { queue.tensor(size, size) } -> std::same_as<Tensor<D>>;
   { queue.feed(size, feed) } -> std::same_as<Tensor<D>>;
-  { queue.download(x) } -> std::same_as<Tensor<Cpu>>;   // waits, so not for a repeatable pass
-  { queue.output_rows(x) } -> std::same_as<Tensor<D>>;  // those that want logits
+  { queue.download(x) } -> std::same_as<Tensor<Cpu>>;  // waits, so not for a repeatable pass
+  { queue.download(selection) } -> std::same_as<Selection<Cpu>>;
+  { queue.upload(Tensor<Cpu>()) } -> std::same_as<Tensor<D>>;  // nor is this
+  { queue.output_rows(x) } -> std::same_as<Tensor<D>>;         // those that want logits
 
   { queue.rms_norm(x, vector, value) } -> std::same_as<Tensor<D>>;
+  { queue.standardize(x, vector, vector, size) } -> std::same_as<Tensor<D>>;  // (x - mean) * scale, then zeros
   queue.activate(x, Activation{});
   queue.multiply(products, x);
 

@@ -34,10 +34,21 @@ void transform_batches(std::span<float> values, const Function& function) {
 }
 
 inline void activate(std::span<float> values, Activation activation) {
-  if (activation.kind == Activation::Kind::silu) {
-    transform_batches(values, [](Batch x) { return x / (Batch(1) + xsimd::exp(-x)); });
-  } else {
-    for (float& value : values) value = activation(value);
+  using enum Activation::Kind;
+  const auto times_sigmoid = [](Batch x, Batch of) { return x / (Batch(1) + xsimd::exp(-of)); };
+  const auto passed = [threshold = Batch(activation.threshold)](Batch x) {
+    return xsimd::select(x <= threshold, Batch(0), x);
+  };
+  switch (activation.kind) {
+    case silu: return transform_batches(values, [&](Batch x) { return times_sigmoid(x, x); });
+    case gelu:
+      return transform_batches(values, [](Batch x) { return x * (xsimd::erf(x * 0.70710678F) * 0.5F + 0.5F); });
+    case gelu_tanh:
+      return transform_batches(values, [&](Batch x) {
+        return times_sigmoid(x, x * (x * x * Activation::tanh_cubic + Activation::tanh_linear));
+      });
+    case relu: return transform_batches(values, passed);
+    case squared_relu: return transform_batches(values, [&](Batch x) { return passed(x) * passed(x); });
   }
 }
 

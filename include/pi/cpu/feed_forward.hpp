@@ -47,10 +47,10 @@ class FeedForward {
   void fire_panels() {
     workshop_.run_ranges(neurons_.count(), panel_rows, [&](int first, int count, Arena& scratch) {
       const auto gate = x_.project(neurons_.gate, first, count, scratch);
-      const auto up = x_.project(neurons_.up, first, count, scratch);
+      const auto up = neurons_.up ? x_.project(neurons_.up, first, count, scratch) : Tensor<Cpu>();
       for (int token = 0; token < values_.rows(); ++token) {
-        activate(gate.row(token), neurons_.activation);
-        as_array(gate.row(token)) *= as_array(up.row(token));
+        open_gates(gate.row(token), [&](std::size_t i) { return first + i; });
+        if (up) apply_up(gate.row(token), up.row(token));
         const auto out = values_.row(token).subspan(first, count);
         if (selection_) {
           std::ranges::fill(out, 0.0F);
@@ -113,20 +113,43 @@ class FeedForward {
     }
   }
 
-  // Gate first: a neuron whose gate gives zero needs no other row.
-  void fire(int token, std::span<std::int32_t> listed, float* sum) const {
-    std::array<float, batch_rows> values, up;
-    x_.dot(neurons_.gate, RowBatch(neurons_.gate, listed).list(), token, values.data());
-    activate(std::span(values).first(listed.size()), neurons_.activation);
-    std::size_t firing = 0;
-    for (std::size_t i = 0; i < listed.size(); ++i) {
-      listed[firing] = listed[i];
-      values[firing] = values[i];
-      firing += values[i] != 0 ? 1 : 0;
+  // neuron_at(i) is the neuron that values[i] belongs to.
+  void open_gates(std::span<float> values, const auto& neuron_at) const {
+    activate(values, neurons_.activation);
+    for (std::size_t i = 0; neurons_.floors != nullptr && i < values.size(); ++i) {
+      values[i] = std::abs(values[i]) < neurons_.floors[neuron_at(i)] ? 0 : values[i];
     }
-    listed = listed.first(firing);
-    x_.dot(neurons_.up, RowBatch(neurons_.up, listed).list(), token, up.data());
-    for (std::size_t i = 0; i < firing; ++i) values_.data(token)[listed[i]] = values[i] *= up[i];
+  }
+
+  void apply_up(std::span<float> values, std::span<float> up) const {
+    if (neurons_.activation.on_both) activate(up, neurons_.activation);
+    as_array(values) *= as_array(up);
+  }
+
+  static void drop_zeros(std::span<std::int32_t>& listed, std::span<float>& values) {
+    std::size_t kept = 0;
+    for (std::size_t i = 0; i < listed.size(); ++i) {
+      listed[kept] = listed[i];
+      values[kept] = values[i];
+      kept += values[i] != 0 ? 1 : 0;
+    }
+    listed = listed.first(kept);
+    values = values.first(kept);
+  }
+
+  // Gate first: a neuron that has given zero needs no further row.
+  void fire(int token, std::span<std::int32_t> listed, float* sum) const {
+    std::array<float, batch_rows> storage, up;
+    std::span<float> values = std::span(storage).first(listed.size());
+    x_.dot(neurons_.gate, RowBatch(neurons_.gate, listed).list(), token, values.data());
+    open_gates(values, [&](std::size_t i) { return listed[i]; });
+    drop_zeros(listed, values);
+    if (neurons_.up) {
+      x_.dot(neurons_.up, RowBatch(neurons_.up, listed).list(), token, up.data());
+      apply_up(values, std::span(up).first(values.size()));
+      if (neurons_.activation.on_both) drop_zeros(listed, values);
+    }
+    for (std::size_t i = 0; i < listed.size(); ++i) values_.data(token)[listed[i]] = values[i];
     const Matrix<Cpu>& down = neurons_.down;
     if (sum != nullptr) down.kernels->accumulate(RowBatch(down, listed).list(), values.data(), down.columns, sum);
   }

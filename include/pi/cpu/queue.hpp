@@ -32,7 +32,11 @@ class CpuQueue {
     return out;
   }
 
-  static Tensor<Cpu> download(const Tensor<Cpu>& x) { return x; }
+  template <class T>
+  static Tensor<Cpu, T> download(const Tensor<Cpu, T>& x) {
+    return x;
+  }
+  static Tensor<Cpu> upload(const Tensor<Cpu>& x) { return x; }
 
   Tensor<Cpu> output_rows(const Tensor<Cpu>& x) {
     auto out = tensor(static_cast<int>(std::ranges::count_if(rows_, &Row::wants_logits)), x.columns());
@@ -48,6 +52,16 @@ class CpuQueue {
       const auto values = detail::as_array(x.row(row));
       const float factor = 1 / std::sqrt(values.square().mean() + epsilon);
       detail::as_array(out.row(row)) = values * factor * Eigen::ArrayXf::Map(gain, x.columns());
+    });
+    return out;
+  }
+
+  Tensor<Cpu> standardize(const Tensor<Cpu>& x, const float* mean, const float* scale, int columns) {
+    auto out = tensor(x.rows(), columns);
+    workshop_.for_each_row(x.rows(), [&](int row) {
+      const auto centred = detail::as_array(x.row(row)) - Eigen::ArrayXf::Map(mean, x.columns());
+      detail::as_array(out.row(row).first(x.columns())) = centred * Eigen::ArrayXf::Map(scale, x.columns());
+      std::ranges::fill(out.row(row).subspan(x.columns()), 0.0F);
     });
     return out;
   }

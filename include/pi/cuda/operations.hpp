@@ -9,6 +9,7 @@
 #include "pi/core/heads.hpp"
 #include "pi/core/row.hpp"
 #include "pi/cuda/driver.hpp"
+#include "pi/quant/low_bit.hpp"
 #include "pi/quant/q4_0.hpp"
 #include "pi/quant/q6_k.hpp"
 #include "pi/quant/q8_0.hpp"
@@ -51,6 +52,8 @@ template <>
 inline constexpr Layout layout_of<Q8_0>{34, 2, {{2, 32}, {0, 2}}};
 template <>
 inline constexpr Layout layout_of<Q6_K>{210, 4, {{0, 128}, {128, 64}, {192, 16}, {208, 2}}};
+template <int Bits>
+inline constexpr Layout layout_of<LowBit<Bits>>{2 + 16 * Bits, 2, {{2, 16 * Bits}, {0, 2}}};
 
 // The formats that are laid out in planes unpack to bytes, and are multiplied with 8-bit activations.
 template <class Q>
@@ -67,7 +70,7 @@ enum class Finish : std::uint8_t {
   replace,   // v
   add,       // o + v
   activate,  // activation(v)
-  gate,      // o * v; the weights are not read where o is zero
+  gate,      // o * v, or o * activation(v) if that acts on both; the weights are not read where o is zero
 };
 
 struct Target {
@@ -121,6 +124,7 @@ void multiply_tiles(const Target& target, const HalfRows& x, bool by_neuron, Str
 // Rows of activations
 
 void rms_norm(Floats x, const float* gain, float epsilon, Floats out, Stream stream);
+void standardize(Floats x, const float* mean, const float* scale, Floats out, Stream stream);
 void activate(Floats x, Activation activation, Stream stream);
 void pick_rows(Floats x, const std::int32_t* indices, Floats out, Stream stream);
 void select(Floats scores, float threshold, const std::int32_t* indices, Lists out, Stream stream);

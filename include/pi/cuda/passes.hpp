@@ -77,10 +77,19 @@ class GpuPasses {
     return x;
   }
 
-  Tensor<Cpu> download(const Tensor<Cuda>& x) {
-    if (capturing_ != nullptr) throw Error("a pass that is captured cannot download a tensor");
-    Tensor<Cpu> copy = copy_to_host(x);
-    check(gpu::synchronize(stream()), "running a step");
+  template <class T>
+  Tensor<Cpu, T> download(const Tensor<Cuda, T>& x) {
+    Tensor<Cpu, T> copy = copy_to_host(x);
+    wait();
+    return copy;
+  }
+
+  Tensor<Cuda> upload(const Tensor<Cpu>& x) {
+    wait();  // the staging may still be in use
+    const auto staged = staging_.tensor<Cpu>(x.rows(), x.columns());
+    staged.matrix() = x.matrix();
+    auto copy = scratch_.tensor<Cuda>(x.rows(), x.columns());
+    gpu::receive(plain(staged), plain(copy), false, {}, stream());
     return copy;
   }
 
@@ -134,9 +143,19 @@ class GpuPasses {
     return {mailbox(), ticket.number, std::chrono::nanoseconds(options_.patience).count()};
   }
 
-  Tensor<Cpu> copy_to_host(const Tensor<Cuda>& x) {
-    auto copy = staging_.tensor<Cpu>(x.rows(), x.columns());
-    gpu::receive(plain(x), plain(copy), false, {}, stream());
+  void wait() const {
+    if (capturing_ != nullptr) throw Error("a pass that is captured can neither download nor upload a tensor");
+    check(gpu::synchronize(stream()), "running a step");
+  }
+
+  template <class T>
+  Tensor<Cpu, T> copy_to_host(const Tensor<Cuda, T>& x) {
+    static_assert(sizeof(T) == sizeof(float));
+    const auto as_floats = [](const auto& tensor) {
+      return gpu::Floats{reinterpret_cast<float*>(tensor.data()), tensor.rows(), tensor.columns(), tensor.stride()};
+    };
+    auto copy = staging_.tensor<Cpu, T>(x.rows(), x.columns());
+    gpu::receive(as_floats(x), as_floats(copy), false, {}, stream());
     return copy;
   }
 

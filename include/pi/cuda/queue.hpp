@@ -35,7 +35,11 @@ class CudaQueue {
 
   Tensor<Cuda> tensor(int rows, int columns) { return scratch_.tensor<Cuda>(rows, columns); }
   Tensor<Cuda> feed(int columns, const Feed& fill) { return passes_.feed(passes_.header().row_count, columns, fill); }
-  Tensor<Cpu> download(const Tensor<Cuda>& x) { return passes_.download(x); }
+  template <class T>
+  Tensor<Cpu, T> download(const Tensor<Cuda, T>& x) {
+    return passes_.download(x);
+  }
+  Tensor<Cuda> upload(const Tensor<Cpu>& x) { return passes_.upload(x); }
 
   Tensor<Cuda> output_rows(const Tensor<Cuda>& x) {
     auto out = tensor(passes_.header().output_count, x.columns());
@@ -46,6 +50,12 @@ class CudaQueue {
   Tensor<Cuda> rms_norm(const Tensor<Cuda>& x, const float* gain, float epsilon) {
     auto out = tensor(x.rows(), x.columns());
     detail::gpu::rms_norm(detail::plain(x), gain, epsilon, detail::plain(out), stream());
+    return out;
+  }
+
+  Tensor<Cuda> standardize(const Tensor<Cuda>& x, const float* mean, const float* scale, int columns) {
+    auto out = tensor(x.rows(), columns);
+    detail::gpu::standardize(detail::plain(x), mean, scale, detail::plain(out), stream());
     return out;
   }
 
@@ -84,7 +94,7 @@ class CudaQueue {
     detail::GpuOperand input = operand(x);
     input.multiply(neurons.gate, values, Finish::activate, neurons.activation, selection);
     if (selection) detail::gpu::clear_unselected(detail::plain(values), detail::plain(selection), stream());
-    input.multiply(neurons.up, values, Finish::gate, {}, selection);
+    if (neurons.up) input.multiply(neurons.up, values, Finish::gate, neurons.activation, selection);
     if (neurons.down_by_neuron) {
       operand(values).accumulate(neurons.down, selection, y);
     } else {

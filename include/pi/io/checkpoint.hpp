@@ -71,6 +71,8 @@ inline constexpr auto stored_types = std::to_array<StoredType>({
     {34, "TQ1_0", 256, 54},   {35, "TQ2_0", 256, 66},   {39, "MXFP4", 32, 17},
 });
 
+inline constexpr std::uint32_t byte_type = 24;  // I8
+
 inline const StoredType* find_stored_type(std::uint32_t id) {
   const auto* found = std::ranges::find(stored_types, id, &StoredType::id);
   return found == stored_types.end() ? nullptr : found;

@@ -83,6 +83,7 @@ inline void import_llama(Checkpoint& checkpoint) {
   keys.set(prefix + "attention.key_length", head_size);
   keys.set(prefix + "attention.layer_norm_rms_epsilon", config.get("rms_norm_eps", 1e-6));
   keys.set("pi.activation", config.get("hidden_act", std::string("silu")));
+  if (config.contains("hidden_act_param")) keys.set("pi.activation_threshold", config.get<double>("hidden_act_param"));
   import_rope(checkpoint, config, prefix, head_size);
   rename_tensors(checkpoint, {{"model.norm", "output_norm"},
                               {"model.", ""},

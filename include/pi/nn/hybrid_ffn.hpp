@@ -1,33 +1,31 @@
-// A gated feed-forward layer whose hot neurons are on the device, and whose cold ones the CPU computes at the same
-// time. All of a neuron's weights are on one side, so a layer needs one hand-off, and none if it has no cold neurons.
+// A feed-forward layer whose hot neurons are on the device, and whose cold ones the CPU computes at the same time. All
+// of a neuron's weights are on one side, so a layer needs one hand-off, and none if it has no cold neurons.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
 #include <utility>
-#include <vector>
 
+#include "pi/nn/ffn_weights.hpp"
 #include "pi/nn/neuron_predictor.hpp"
-
-namespace pi::detail::inline PI_ISA {
-
-inline std::optional<Activation> activation_named(std::string_view name) {
-  if (name == "silu" || name == "swish") return Activation{Activation::Kind::silu};
-  if (name == "relu") return Activation{Activation::Kind::relu};
-  return std::nullopt;
-}
-
-}  // namespace pi::detail::inline PI_ISA
 
 namespace pi::inline PI_ISA {
 
+struct FfnOptions {
+  bool gated = true;  // without a gate, a neuron's value is activation(up . x)
+};
+
 template <Quants Q, Device D>
 class HybridFFN {
-  struct Parts;
+  using Parts = detail::FfnParts<D>;
+
+  // What the CPU did, kept only for an observer.
+  struct ColdWork {
+    Tensor<Cpu> values;
+    std::int64_t computed = 0;
+  };
 
  public:
   // An FFN whose cold neurons are under way.
@@ -39,117 +37,113 @@ class HybridFFN {
       Tensor<D> hot_values;
       if (parts_->hot.count() > 0) hot_values = queue.feed_forward(parts_->hot, x_, hot_selection_, y);
       if (ticket_) queue.join(*ticket_, y, Write::add);
-      if (step.observer()) report(step, hot_values);
+      if (step.instruments().observer) report(step, hot_values, y);
     }
 
    private:
     friend HybridFFN;
 
-    void report(Step<D>& step, const Tensor<D>& hot_values) const {
+    void report(Step<D>& step, const Tensor<D>& hot_values, const Tensor<D>& y) const {
+      auto& queue = step.queue();
       const int hot = parts_->hot.count(), cold = parts_->cold.count();
-      const Tensor<Cpu> input = step.queue().download(x_), values = detail::host_tensor(x_.rows(), hot + cold);
-      if (hot > 0) values.matrix().leftCols(hot) = step.queue().download(hot_values).matrix();
-      if (cold > 0) values.matrix().rightCols(cold) = cold_values_->matrix();
-      for (int row = 0; row < values.rows() && !parts_->order.empty(); ++row) {
-        const std::vector<float> placed(values.data(row), values.data(row) + hot + cold);
-        for (int i = 0; i < hot + cold; ++i) values.data(row)[parts_->order[i]] = placed[i];
+      const std::span order(parts_->order);
+      Firing firing{parts_->name,
+                    parts_->hot.activation,
+                    queue.download(x_),
+                    detail::host_tensor(x_.rows(), hot + cold),
+                    queue.download(y),
+                    order.first(hot),
+                    cold > 0 ? cold_work_->computed : 0};
+      if (hot > 0) {
+        scatter(queue.download(hot_values), order.first(hot), firing.values);
+        firing.computed +=
+            count_chosen(hot_selection_ ? queue.download(hot_selection_) : Selection<Cpu>(), x_.rows(), hot);
       }
-      step.observer()({parts_->name, parts_->hot.activation, input, values});
+      if (cold > 0) scatter(cold_work_->values, order.subspan(hot), firing.values);
+      step.instruments().observer(firing);
+    }
+
+    static void scatter(const Tensor<Cpu>& from, std::span<const std::int32_t> columns, const Tensor<Cpu>& to) {
+      for (int row = 0; row < from.rows(); ++row) {
+        for (int i = 0; i < from.columns(); ++i) to.data(row)[columns[i]] = from.data(row)[i];
+      }
     }
 
     const Parts* parts_ = nullptr;
     Tensor<D> x_;
     Selection<D> hot_selection_;
     std::optional<typename D::Queue::Ticket> ticket_;
-    std::shared_ptr<Tensor<Cpu>> cold_values_;  // only for an observer
+    std::shared_ptr<ColdWork> cold_work_;
   };
 
-  explicit HybridFFN(const Loader<D>& in) {
-    const int width = in.size("embedding_length"), count = in.size("feed_forward_length");
-    const bool interleaved = in.has("ffn_neurons.weight"), by_neuron = interleaved || in.has("ffn_down_t.weight");
-    const auto rows = [&](const char* name, int part) {
-      if (interleaved) return in.template matrix<Q>("ffn_neurons.weight", {count, width, Role::neuron_rows, 3, part});
-      return in.template matrix<Q>(name, {count, width, Role::neuron_rows});
-    };
-    const Weights<D> gate = rows("ffn_gate.weight", 0), up = rows("ffn_up.weight", 1);
-    const Weights<D> down = by_neuron ? rows("ffn_down_t.weight", 2)
-                                      : in.template matrix<Q>("ffn_down.weight", {width, count, Role::neuron_columns});
-
-    const std::string name = in.name("ffn");
-    const Bytes neuron_bytes = gate.row_bytes() + up.row_bytes() + (by_neuron ? down.row_bytes() : down.column_bytes());
-    const int granularity = by_neuron ? 32 : std::max(32, down.format().block_size);
-    in.offer({name, WeightGroup::Kind::neurons, count, neuron_bytes, granularity, by_neuron},
-             in.has("ffn_rates") ? in.vector("ffn_rates", count) : std::vector<float>());
-    in.reserve_fixed(count * Bytes{sizeof(std::int32_t)});
-    in.reserve_scratch("ffn", 2 * count + width);
-
-    parts_ = in.on_commit([=, activation = read_activation(in)](Placer<D>& placer) {
-      const Share& share = placer.share(name);
-      const Split<D> gates = placer.split_rows(gate, share), ups = placer.split_rows(up, share);
-      const Split<D> downs = by_neuron ? placer.split_rows(down, share) : placer.split_columns(down, share.resident);
-      return Parts{name,
-                   {gates.hot, ups.hot, downs.hot, by_neuron, activation},
-                   {gates.cold, ups.cold, downs.cold, by_neuron, activation},
-                   share.order,
-                   placer.on_device(std::span(share.order))};
-    });
-  }
+  explicit HybridFFN(const Loader<D>& in, const FfnOptions& options = {})
+      : parts_(in.on_commit(detail::FfnWeights<Q, D>(in, options.gated))) {}
 
   // Hands the cold neurons to the CPU. What is enqueued before Pending::add_to() overlaps them, and must leave x alone.
-  [[nodiscard]] Pending start(Step<D>& step, const Tensor<D>& x, const Prediction<D>& prediction = {}) const {
+  [[nodiscard]] Pending start(Step<D>& step, const Tensor<D>& x, Prediction<D> prediction = {}) const {
+    const int hot = parts_->hot.count(), cold = parts_->cold.count();
+    if (!step.predicts()) prediction = masked(step, x);
+    check_shape(prediction.scores, x.rows(), hot + cold);
+    check_shape(prediction.cold_scores, x.rows(), cold);
     Pending pending;
     pending.parts_ = parts_.get();
     pending.x_ = x;
-    const int hot = parts_->hot.count(), cold = parts_->cold.count();
-    if (const auto& scores = prediction.scores;
-        scores && (scores.rows() != x.rows() || scores.columns() != hot + cold)) {
-      throw Error("{} needs {} x {} scores, not {} x {}", parts_->name, x.rows(), hot + cold, scores.rows(),
-                  scores.columns());
-    }
     if (cold > 0) {
-      if (step.observer()) pending.cold_values_ = std::make_shared<Tensor<Cpu>>();
-      const auto job = [neurons = &parts_->cold, kept = pending.cold_values_](CpuQueue& host, const Tensor<Cpu>& input,
-                                                                              const Selection<Cpu>& chosen,
-                                                                              const Tensor<Cpu>& out) {
-        out.matrix().setZero();
-        Tensor<Cpu> values = host.feed_forward(*neurons, input, chosen, out);
-        if (kept) *kept = std::move(values);
-      };
-      pending.ticket_ = step.queue().start(x, select(step, prediction, hot, cold), x.columns(), job);
+      if (step.instruments().observer) pending.cold_work_ = std::make_shared<ColdWork>();
+      const Selection<D> chosen = prediction.cold_scores
+                                      ? step.queue().select(prediction.cold_scores, prediction.threshold, nullptr, cold)
+                                      : select(step, prediction, hot, cold);
+      pending.ticket_ = step.queue().start(x, chosen, x.columns(), cold_job(step, prediction, pending.cold_work_));
     }
     pending.hot_selection_ = select(step, prediction, 0, hot);
     return pending;
   }
 
   // y += ffn(x)
-  void add_to(Step<D>& step, const Tensor<D>& y, const Tensor<D>& x, const Prediction<D>& prediction = {}) const {
-    start(step, x, prediction).add_to(step, y);
+  void add_to(Step<D>& step, const Tensor<D>& y, const Tensor<D>& x, Prediction<D> prediction = {}) const {
+    start(step, x, std::move(prediction)).add_to(step, y);
   }
 
  private:
-  struct Parts {
-    std::string name;
-    Neurons<D> hot;
-    Neurons<Cpu> cold;
-    std::vector<std::int32_t> order;  // the file's index of each neuron, hot ones first; empty if it is their own
-    const std::int32_t* device_order = nullptr;
-  };
+  template <class Side>
+  void check_shape(const Tensor<Side>& scores, int rows, int columns) const {
+    if (!scores || (scores.rows() == rows && scores.columns() == columns)) return;
+    throw Error("{} needs {} x {} scores, not {} x {}", parts_->name, rows, columns, scores.rows(), scores.columns());
+  }
 
-  // Ordinary GGUF has no key for the activation, and PowerInfer's files imply ReLU.
-  static Activation read_activation(const Loader<D>& in) {
-    const std::string implied = in.container() == Container::powerinfer ? "relu" : "silu";
-    const auto name = in.metadata().get("pi.activation", implied);
-    const auto activation = detail::activation_named(name);
-    if (!activation) in.refuse("the activation {:?} is not supported", name);
-    return *activation;
+  static std::int64_t count_chosen(const Selection<Cpu>& selection, int rows, int neurons) {
+    return selection ? selection.matrix().col(0).cast<std::int64_t>().sum() : std::int64_t{rows} * neurons;
+  }
+
+  Prediction<D> masked(Step<D>& step, const Tensor<D>& x) const {
+    const Masker& masker = step.instruments().masker;
+    const Tensor<Cpu> scores = masker ? masker(parts_->name, step.queue().download(x)) : Tensor<Cpu>();
+    if (!scores) return {};
+    check_shape(scores, x.rows(), static_cast<int>(parts_->order.size()));
+    return {step.queue().upload(scores)};
   }
 
   Selection<D> select(Step<D>& step, const Prediction<D>& prediction, int first, int count) const {
-    const auto& [scores, threshold] = prediction;
-    if (!scores || count == 0) return {};
-    if (parts_->order.empty())
-      return step.queue().select(scores.slice_columns(first, count), threshold, nullptr, count);
-    return step.queue().select(scores, threshold, parts_->device_order + first, count);
+    if (!prediction.scores || count == 0) return {};
+    const std::int32_t* order = parts_->device_order;
+    const Tensor<D> scores = order != nullptr ? prediction.scores : prediction.scores.slice_columns(first, count);
+    return step.queue().select(scores, prediction.threshold, order != nullptr ? order + first : nullptr, count);
+  }
+
+  HostJob cold_job(Step<D>& step, const Prediction<D>& prediction, const std::shared_ptr<ColdWork>& kept) const {
+    Neurons<Cpu> neurons = parts_->cold;
+    if (!step.predicts()) neurons.floors = nullptr;
+    return [=, this, score = prediction.score_on_host, threshold = prediction.threshold](
+               CpuQueue& host, const Tensor<Cpu>& x, Selection<Cpu> chosen, const Tensor<Cpu>& out) {
+      if (score) {
+        const Tensor<Cpu> scores = score(host, x);
+        check_shape(scores, x.rows(), neurons.count());
+        if (scores) chosen = host.select(scores, threshold, nullptr, neurons.count());
+      }
+      out.matrix().setZero();
+      const Tensor<Cpu> values = host.feed_forward(neurons, x, chosen, out);
+      if (kept) *kept = {values, count_chosen(chosen, x.rows(), neurons.count())};
+    };
   }
 
   Committed<Parts> parts_;

@@ -20,6 +20,12 @@ namespace pi::detail::inline PI_ISA {
 
 inline constexpr int prepared_format_version = 1;
 
+struct FfnFacts {
+  Activation activation;
+  bool takes_predictor = false;  // whether the stack would use one that was fitted
+  PredictorCost predictor;
+};
+
 struct Inventory {
   Checkpoint checkpoint;
   std::optional<Format> quant;
@@ -27,6 +33,7 @@ struct Inventory {
   std::set<std::string> used;  // tensors' names
   std::vector<StoredMatrix> matrices;
   std::map<std::string, std::vector<float>> vectors;
+  std::map<std::string, FfnFacts> ffns;
   Costs costs;
   Profile profile;
   Bytes fixed_bytes = 0;                         // on the device, whatever the placement
@@ -55,8 +62,11 @@ struct Inventory {
     return found->second;
   }
 
-  // A tensor that nothing reads would have changed the result.
-  void refuse_unused() const {
+  // Call it when every layer has been constructed. A tensor that nothing reads would have changed the result.
+  void close() {
+    for (WeightGroup& group : costs.groups) {
+      if (ffns.contains(group.name)) group.predictor = ffns[group.name].predictor;
+    }
     for (const auto& [name, tensor] : checkpoint.tensors) {
       if (!used.contains(name)) refuse("nothing in this architecture reads the tensor {:?}", name);
     }

@@ -32,8 +32,9 @@ struct MatrixOptions {
   int rows = 0;
   int columns = 0;
   Role role = Role::plain;
-  int interleaved = 1;  // the matrices whose rows alternate in this tensor ...
-  int part = 0;         // ... and which of them is wanted
+  int interleaved = 1;           // the matrices whose rows alternate in this tensor ...
+  int part = 0;                  // ... and which of them is wanted
+  std::optional<Format> packed;  // for a format that GGUF lacks: the tensor holds its bytes, as I8
 };
 
 // Holds its value once the model has been committed. Copies share it, so layers can be copied and moved before then.
@@ -102,9 +103,15 @@ class Loader {
   template <Quants Q>
   Weights<D> matrix(std::string_view tensor, const MatrixOptions& options = {}) const {
     const D& device = state_->device;
-    std::vector<std::int64_t> extents{options.columns, options.rows};
+    std::vector<std::int64_t> extents{options.packed ? options.packed->bytes(options.columns) : options.columns,
+                                      options.rows};
     if (options.interleaved > 1) extents.insert(extents.begin() + 1, options.interleaved);
-    const StoredTensor& stored = inventory().use(name(tensor), extents);
+    StoredTensor stored = inventory().use(name(tensor), extents);
+    if (options.packed) {
+      if (stored.type != detail::byte_type) refuse_type(tensor, stored.type);
+      stored.type = options.packed->id;
+      stored.extents[0] = stored.extents[0] / options.packed->block_bytes * options.packed->block_size;
+    }
     const int rows = static_cast<int>(stored.extents.back()), columns = static_cast<int>(stored.extents.front());
     if (columns % 8 != 0) refuse("the tensor {:?} has rows of {} values, not a multiple of 8", name(tensor), columns);
 
@@ -163,6 +170,9 @@ class Loader {
   // Sessions refuse tokens from this one on.
   void limit_vocabulary(int size) const { inventory().vocabulary_size = size; }
 
+  // For the library's own layers.
+  detail::Inventory& internals() const { return inventory(); }
+
  private:
   detail::Inventory& inventory() const { return state_->inventory; }
 
@@ -181,7 +191,7 @@ class Loader {
 
   template <class Q>
   Format format_in_use(const Format& stored, int columns, Role role) const {
-    if (!inventory().quant) return stored;
+    if (!inventory().quant || role == Role::predictor) return stored;
     for (const Format& candidate : detail::conversion_candidates(*inventory().quant, stored, role)) {
       if (columns % candidate.block_size == 0 && find_kernels<Q>(state_->device.host(), candidate.id)) return candidate;
     }

@@ -70,6 +70,19 @@ class Placer {
     return split(weights, all.slice_columns(0, hot), all.slice_columns(hot, all.columns - hot), {}, {});
   }
 
+  // Only the rows after the share's resident ones, on one side.
+  template <bool OnDevice>
+  auto rows_past(const Weights<D>& weights, const Share& share) {
+    const WeightView& all = weights.stored_.view;
+    const WeightView part = share.order.empty() ? all.slice_rows(share.resident, all.rows - share.resident) : all;
+    const Order order = share.order.empty() ? Order() : Order(share.order).subspan(share.resident);
+    if constexpr (OnDevice) {
+      return place<D>(store_, weights.kernels_, weights.stored_, part, order);
+    } else {
+      return place<Cpu>(host_store_, weights.host_kernels_, weights.stored_, part, order);
+    }
+  }
+
   // T is float or std::int32_t. The result is null for no values.
   template <class T>
   const T* on_device(std::span<const T> values) {

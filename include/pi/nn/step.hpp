@@ -1,6 +1,7 @@
-// One forward pass, as the layers see it.
+// One forward pass, as the layers see it, and the ways to look into it.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string_view>
@@ -9,32 +10,49 @@
 
 namespace pi::inline PI_ISA {
 
-// What an FFN did in a step. The tensors are valid only during the call.
+// What an FFN did in a step. It is valid only during the call.
 struct Firing {
   std::string_view name;
   Activation activation;
-  Tensor<Cpu> input;   // [rows, width]
-  Tensor<Cpu> values;  // [rows, neurons], in the file's order; zero for a neuron that was skipped
+  Tensor<Cpu> input;                  // [rows, width]
+  Tensor<Cpu> values;                 // [rows, neurons], in the file's order; zero for a neuron that was skipped
+  Tensor<Cpu> residual;               // [rows, width], with the FFN's output added
+  std::span<const std::int32_t> hot;  // the neurons on the device
+  std::int64_t computed = 0;          // the neurons whose first row was read, summed over the rows
 };
 
 using Observer = std::function<void(const Firing&)>;
 
+// Gives scores, [rows, neurons] in the file's order, for an FFN's input: neurons that score below zero are skipped, hot
+// ones too. With no scores, the FFN is dense.
+using Masker = std::function<Tensor<Cpu>(std::string_view name, const Tensor<Cpu>& input)>;
+
+// A step with any of these is never captured.
+struct Instruments {
+  Observer observer;
+  Masker masker;       // in place of the model's own predictors and floors
+  bool dense = false;  // ignores those
+
+  bool any() const { return observer || masker || dense; }
+};
+
 template <Device D>
 class Step {
  public:
-  Step(typename D::Queue& queue, std::span<const KeyValues> caches, const Observer& observer)
-      : queue_(queue), caches_(caches), observer_(observer) {}
+  Step(typename D::Queue& queue, std::span<const KeyValues> caches, const Instruments& instruments)
+      : queue_(queue), caches_(caches), instruments_(instruments) {}
 
   typename D::Queue& queue() const { return queue_; }
   const KeyValues& cache(int index) const { return caches_[index]; }
+  const Instruments& instruments() const { return instruments_; }
 
-  // Usually empty. A step that has one is never captured.
-  const Observer& observer() const { return observer_; }
+  // Whether the model's own ways of skipping neurons apply.
+  bool predicts() const { return !instruments_.dense && !instruments_.masker; }
 
  private:
   typename D::Queue& queue_;
   std::span<const KeyValues> caches_;
-  const Observer& observer_;
+  const Instruments& instruments_;
 };
 
 }  // namespace pi::inline PI_ISA

@@ -21,6 +21,7 @@ enum class Role : std::uint8_t {
   neuron_rows,     // one of an FFN's matrices, with a row for each neuron
   neuron_columns,  // the same, with a column
   neuron_scores,   // not the FFN's own, but its rows follow the neurons' order
+  predictor,       // fitted by pi-prepare: never converted, and not carried into another prepared file
 };
 
 }  // namespace pi::inline PI_ISA

@@ -1,5 +1,5 @@
-// Gives GPU memory to whatever is read most often: first the weights that every token reads, then neurons by their
-// firing rate, across all layers. Layers with no profile get equal shares.
+// Gives GPU memory to whatever is read most often: first the weights that every token reads, predictors last among
+// them, then neurons by their firing rate, across all layers. Layers with no profile get equal shares.
 #pragma once
 
 #include <algorithm>
@@ -25,9 +25,16 @@ struct HottestFirst {
       }
     }
     std::ranges::stable_sort(neurons, std::ranges::greater{}, &Chunk::heat);
-    budget -= take(rows, budget);
+    take(rows, budget, budget);
+    const bool all_hot = max_hot_share == 1 && costs.bytes(WeightGroup::Kind::neurons) <= budget;
+    for (const WeightGroup& group : costs.groups) {
+      const Bytes predictor = group.predictor.bytes(group.units);
+      if (all_hot || predictor == 0 || predictor > budget) continue;
+      placement[group.name].predictor_resident = true;
+      budget -= predictor;
+    }
     const auto limit = max_hot_share * static_cast<double>(costs.bytes(WeightGroup::Kind::neurons));
-    take(neurons, std::min(budget, static_cast<Bytes>(limit)));
+    take(neurons, budget, static_cast<Bytes>(limit));
     return placement;
   }
 
@@ -61,16 +68,17 @@ struct HottestFirst {
     }
   }
 
-  // Returns the bytes taken.
-  static Bytes take(const std::vector<Chunk>& chunks, Bytes room) {
-    Bytes taken = 0;
-    for (const Chunk& chunk : chunks) {
-      const int size = size_of(*chunk.group, chunk.first);
-      if (chunk.share->resident != chunk.first || size * chunk.group->unit_bytes > room - taken) continue;
-      chunk.share->resident += size;
-      taken += size * chunk.group->unit_bytes;
+  // Takes units of up to `limit` bytes. A neuron that becomes hot gives back its row of the predictor.
+  static void take(const std::vector<Chunk>& chunks, Bytes& budget, Bytes limit) {
+    for (const auto& [group, share, first, heat] : chunks) {
+      const int size = size_of(*group, first);
+      const Bytes bytes = size * group->unit_bytes;
+      const Bytes cost = bytes - (share->predictor_resident ? size * group->predictor.per_neuron : 0);
+      if (share->resident != first || cost > budget || bytes > limit) continue;
+      share->resident += size;
+      budget -= cost;
+      limit -= bytes;
     }
-    return taken;
   }
 };
 

@@ -18,6 +18,15 @@ namespace pi::inline PI_ISA {
 // For each FFN, by name: the share of tokens on which each neuron fires, in the file's order.
 using Profile = std::map<std::string, std::vector<float>>;
 
+// A predictor has rows only for the cold neurons, so it shrinks as they become hot.
+struct PredictorCost {
+  Bytes fixed = 0;
+  Bytes per_neuron = 0;          // 0 if there is no predictor
+  double chosen_per_firing = 1;  // how many neurons it chooses for each that fires
+
+  Bytes bytes(int cold_neurons) const { return cold_neurons > 0 ? fixed + cold_neurons * per_neuron : 0; }
+};
+
 // Weights that can be divided between GPU and host: the rows of a matrix, or the neurons of an FFN.
 struct WeightGroup {
   enum class Kind : std::uint8_t { rows, neurons };
@@ -28,6 +37,22 @@ struct WeightGroup {
   Bytes unit_bytes = 0;      // on the GPU
   int granularity = 32;      // the number of resident units is a multiple of this, or all of them
   bool reorderable = false;  // whether any units can be resident, or only the first ones
+
+  // The rest is about neurons.
+  Bytes later_bytes = 0;    // the part of unit_bytes that need not be read if the first row gives zero
+  bool gate_first = false;  // whether it does give zero whenever the neuron does not fire
+  double above_floors = 1;  // otherwise, the share of cold neurons that go on to read that part
+  PredictorCost predictor{};
+
+  // The bytes that a token is expected to read of a unit that fires at this rate, not counting the predictor.
+  double hot_reads(double rate) const { return unit_bytes - later_bytes * (gate_first ? 1 - rate : 0); }
+  double cold_reads(double rate) const {
+    const double chosen = predictor.per_neuron > 0 ? std::min(1.0, rate * predictor.chosen_per_firing) : 1;
+    return chosen * (unit_bytes - later_bytes) + later_bytes * (gate_first ? rate : above_floors);
+  }
+
+  // Whether cold neurons are skipped by approximation, which hot ones never are.
+  bool approximates() const { return predictor.per_neuron > 0 || above_floors < 1; }
 };
 
 struct Costs {
@@ -45,6 +70,7 @@ struct Costs {
 struct Share {
   int resident = 0;
   std::vector<std::int32_t> order;  // a permutation of the units; empty for the file's order
+  bool predictor_resident = false;  // otherwise the CPU runs the predictor, before the cold neurons
 
   bool operator==(const Share&) const = default;
 };
@@ -64,7 +90,13 @@ inline int resident_units(const Placement& placement, const WeightGroup& group) 
 
 inline Bytes resident_bytes(const Placement& placement, const Costs& costs) {
   Bytes total = 0;
-  for (const WeightGroup& group : costs.groups) total += resident_units(placement, group) * group.unit_bytes;
+  for (const WeightGroup& group : costs.groups) {
+    const auto found = placement.find(group.name);
+    if (found == placement.end()) continue;
+    const Share& share = found->second;
+    total += share.resident * group.unit_bytes;
+    total += share.predictor_resident ? group.predictor.bytes(group.units - share.resident) : 0;
+  }
   return total;
 }
 

@@ -56,7 +56,7 @@ inline Profile profile(const Model& model, std::span<const std::vector<Token>> t
   if (total < least_tokens) throw Error("the calibration text has {} tokens; it needs {} or more", total, least_tokens);
   Profiler profiler;
   Session session(model);
-  session.observe(std::ref(profiler));
+  session.attach({.observer = std::ref(profiler), .dense = true});
   for (std::span<const Token> text : texts) {
     while (!text.empty()) {
       const auto part = text.first(std::min(window, text.size()));

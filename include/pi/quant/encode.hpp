@@ -83,6 +83,33 @@ inline void encode_block(const float* source, Q6_K::Block& block) {
   }
 }
 
+// The scale that suits Gaussian values of this root mean square.
+template <class Q>
+float low_bit_scale(float size) {
+  return size * (Q::bits == 1 ? 0.798F : 0.498F);
+}
+
+// The code of the level nearest to a value, which is in units of the scale.
+template <class Q>
+int low_bit_code(float value) {
+  return static_cast<int>(std::clamp((value + Q::top + 1) / 2, 0.0F, static_cast<float>(Q::top)));
+}
+
+template <class Block, class Q = LowBitOf<Block>>
+void set_code(Block& block, int index, int code) {
+  const auto [byte, shift] = Q::place(index);
+  block.codes[byte] |= code << shift;
+}
+
+template <class Block, class Q = LowBitOf<Block>>
+void encode_block(const float* source, Block& block) {
+  block = {Half::from(low_bit_scale<Q>(std::sqrt(Values<128>(source).square().mean())))};
+  const float scale = std::max(block.scale.value(), 1e-30F);
+  for (int i = 0; i < Q::block_size; ++i) set_code(block, i, low_bit_code<Q>(source[i] / scale));
+}
+
+using BuiltInQuant = QuantSet<F32, F16, BF16, Q8_0, Q4_0, Q6_K, Q2, Q1>;
+
 }  // namespace pi::detail::inline PI_ISA
 
 namespace pi::inline PI_ISA {
@@ -90,7 +117,7 @@ namespace pi::inline PI_ISA {
 // Writes format.bytes(values.size()) bytes. The values must be finite, and fill whole blocks.
 inline void encode(const Format& format, std::span<const float> values, std::byte* out) {
   bool known = false;
-  AnyQuant::for_each([&]<class Q>(Q) {
+  detail::BuiltInQuant::for_each([&]<class Q>(Q) {
     if (Q::id != format.id) return;
     known = true;
     auto* blocks = reinterpret_cast<typename Q::Block*>(out);

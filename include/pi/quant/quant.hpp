@@ -9,6 +9,7 @@
 
 #include "pi/core/weight_view.hpp"
 #include "pi/quant/floats.hpp"
+#include "pi/quant/low_bit.hpp"
 #include "pi/quant/q4_0.hpp"
 #include "pi/quant/q6_k.hpp"
 #include "pi/quant/q8_0.hpp"

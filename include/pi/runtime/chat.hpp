@@ -49,8 +49,9 @@ class Chat {
       messages.erase(messages.begin() + preamble_, messages.begin() + preamble_ + 2);
       prompt = encode(messages);
     }
-    ChatReply reply{generate(session_, prompt, options, sink), dropped};
-    if (reply.finish == Finish::stopped && reply.tokens.empty()) return {reply, 0};
+    ChatReply reply{generate(session_, prompt, options, sink)};
+    if (reply.finish == Finish::stopped && reply.tokens.empty()) return reply;
+    reply.dropped_turns = dropped;
     messages.push_back({"assistant", reply.text});
     messages_ = std::move(messages);
     return reply;

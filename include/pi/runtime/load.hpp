@@ -130,7 +130,7 @@ Model load(const DeviceOf<Stack>& device, Checkpoint checkpoint, const Policy& p
       std::make_shared<detail::LoadState<D>>(detail::LoadState<D>{device, {std::move(checkpoint), options.quant}});
   detail::Inventory& inventory = state->inventory;
   const auto model = std::make_shared<detail::LoadedStack<Stack, D>>(state);
-  inventory.refuse_unused();
+  inventory.close();
   if (!options.profile.empty()) inventory.profile = options.profile;
   detail::check_profile(inventory.profile, inventory.costs);
   model->tokenizer = detail::tokenizer_of(inventory.checkpoint.metadata);

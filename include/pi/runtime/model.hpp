@@ -25,7 +25,7 @@ class Runner {
   virtual ~Runner() = default;
 
   // The result is valid until the next call.
-  virtual Tensor<Cpu> run(std::span<const Row> rows, const Observer& observer) = 0;
+  virtual Tensor<Cpu> run(std::span<const Row> rows, const Instruments& instruments) = 0;
 };
 
 struct LoadedModel {

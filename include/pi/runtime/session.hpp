@@ -75,8 +75,11 @@ class Session {
     }
   }
 
-  // The observer is told what each FFN does, which slows the session down. An empty one ends that.
-  void observe(Observer observer) { observer_ = std::move(observer); }
+  // They slow the session down, until empty ones replace them. The sequence of read() is forgotten.
+  void attach(Instruments instruments) {
+    instruments_ = std::move(instruments);
+    clear();
+  }
 
  private:
   void check(std::span<const Row> rows) const {
@@ -100,7 +103,7 @@ class Session {
     for (int outputs = 0; count < most && outputs < detail::pass_outputs; ++count) {
       outputs += rows[count].wants_logits ? 1 : 0;
     }
-    const Tensor<Cpu> logits = runner_->run(rows.first(count), observer_);
+    const Tensor<Cpu> logits = runner_->run(rows.first(count), instruments_);
     for (int row = 0, output = 0; row < count; ++row) {
       if (rows[row].wants_logits) sink(row, logits.row(output++));
     }
@@ -109,7 +112,7 @@ class Session {
 
   Model model_;
   std::unique_ptr<detail::Runner> runner_;
-  Observer observer_;
+  Instruments instruments_;
   std::vector<Token> tokens_;
   std::vector<float> logits_;
 };

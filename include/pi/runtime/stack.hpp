@@ -34,12 +34,12 @@ class StackRunner : public Runner {
     }
   }
 
-  Tensor<Cpu> run(std::span<const Row> rows, const Observer& observer) override {
+  Tensor<Cpu> run(std::span<const Row> rows, const Instruments& instruments) override {
     const auto pass = [&] {
-      Step<D> step(queue_, caches_, observer);
+      Step<D> step(queue_, caches_, instruments);
       return stack_(step);
     };
-    return queue_.run(rows, pass, /*repeatable=*/!observer);
+    return queue_.run(rows, pass, /*repeatable=*/!instruments.any());
   }
 
  private:

@@ -76,6 +76,13 @@ PI_TARGET inline Run load_run(const Q6_K::Block* block, int index) {
   return run;
 }
 
+template <class Block, class = LowBitOf<Block>>
+PI_TARGET inline Run load_run(const Block* block, int index) {
+  const __m128i low = unpack_unit(*block, index / 32), high = unpack_unit(*block, 4 + index / 32);
+  return {{widen(low), widen(_mm_unpackhi_epi64(low, low)), widen(high), widen(_mm_unpackhi_epi64(high, high))},
+          scale_of(*block)};
+}
+
 // Sums the products of a block's weights and activations, four to a lane and step.
 template <class Q>
 struct BlockSum;
@@ -124,6 +131,7 @@ PI_TARGET inline Ints dot_pair(const Q8_0::Block* blocks, const std::int8_t* x) 
 
 // Adds to `sums` the products of 128 weights, from value `index` of `blocks` on, and group `group` of x.
 template <class Block>
+  requires std::same_as<Block, Q4_0::Block> || std::same_as<Block, Q8_0::Block>
 [[gnu::always_inline]] PI_TARGET inline Floats dot_group(const Block* blocks, int /*index*/, const Int8Rows& x,
                                                          std::ptrdiff_t group, Floats sums) {
   const std::int8_t* values = x.values + Int8Rows::group_size * group;
@@ -154,6 +162,32 @@ template <class Block>
     group_sums = fma(to_floats(_mm256_madd_epi16(pairs, subscales)), splat(x.scales[4 * group + run]), group_sums);
   }
   return fma(group_sums, splat(scale_of(*block)), sums);
+}
+
+// The products of two consecutive units' codes and their part of x, in 16 bits.
+template <class Block, class Q = LowBitOf<Block>>
+PI_TARGET inline Ints dot_units(const Block& block, int unit, const std::int8_t* x) {
+  const auto [byte, shift] = Q::place_of_unit(unit);
+  const Ints shifts = _mm256_setr_epi64x(shift, shift, shift + Q::bits, shift + Q::bits);
+  const Ints codes = _mm256_srlv_epi64(_mm256_broadcastsi128_si256(load_16(block.codes + byte)), shifts);
+  return _mm256_maddubs_epi16(codes & _mm256_set1_epi8(Q::top), load_32(x + 16 * unit));
+}
+
+template <class Block, class Q = LowBitOf<Block>>
+[[gnu::always_inline]] PI_TARGET inline Floats dot_group(const Block* block, int /*index*/, const Int8Rows& x,
+                                                         std::ptrdiff_t group, Floats sums) {
+  const std::int8_t* values = x.values + Int8Rows::group_size * group;
+  const Ints front = _mm256_add_epi16(dot_units(*block, 0, values), dot_units(*block, 4, values));
+  const Ints back = _mm256_add_epi16(dot_units(*block, 2, values), dot_units(*block, 6, values));
+  const Ints both = _mm256_add_epi16(_mm256_unpacklo_epi64(front, back), _mm256_unpackhi_epi64(front, back));
+  const Ints block_of_lane = _mm256_setr_epi32(0, 0, 2, 2, 1, 1, 3, 3);
+  const Ints offsets =
+      _mm256_permutevar8x32_epi32(_mm256_castsi128_si256(load_16(x.offsets + 4 * group)), block_of_lane);
+  const Floats scales =
+      _mm256_permutevar8x32_ps(_mm256_castps128_ps256(_mm_loadu_ps(x.scales + 4 * group)), block_of_lane);
+  const Floats shift = to_floats(offsets) * scales * splat(Q::top / 16.0F);
+  return fma(fma(to_floats(_mm256_madd_epi16(both, _mm256_set1_epi16(2))), scales, shift), splat(scale_of(*block)),
+             sums);
 }
 
 #include "pi/cpu/kernels/panels.inl"

@@ -60,6 +60,11 @@ PI_TARGET inline Run load_run(const Q6_K::Block* block, int index) {
           scale_of(*block)};
 }
 
+template <class Block, class = LowBitOf<Block>>
+PI_TARGET inline Run load_run(const Block* block, int index) {
+  return {{widen(unpack_unit(*block, index / 32)), widen(unpack_unit(*block, 4 + index / 32))}, scale_of(*block)};
+}
+
 // Sums the products of a block's weights and activations, four to a lane and step. The instruction wants unsigned
 // weights: Q4_0 stores them plus 8, and flipping the top bit of Q8_0's adds 128.
 template <class Q>
@@ -134,6 +139,23 @@ template <class Q>
     total = fma(to_floats(products), _mm512_permutexvar_ps(subscale_of_lane, subscales), total);
   }
   return fma(total, spread(_mm_loadu_ps(x.scales + 4 * group) * scale_of(*block)), sums);
+}
+
+template <class Block, class Q = LowBitOf<Block>>
+[[gnu::always_inline]] PI_TARGET inline Floats dot_group(const Block* block, int /*index*/, const Int8Rows& x,
+                                                         std::ptrdiff_t group, Floats sums) {
+  Ints total = splat(0);
+#pragma GCC unroll 2
+  for (int half = 0; half < 2; ++half) {
+    const auto [byte, shift] = Q::place_of_unit(4 * half);
+    const Ints shifts = _mm512_setr_epi64(0, 0, 1, 1, 2, 2, 3, 3) * Q::bits + shift;
+    const Ints codes = _mm512_srlv_epi64(_mm512_broadcast_i32x4(load_16(block->codes + byte)), shifts);
+    total = _mm512_dpbusd_epi32(total, codes & _mm512_set1_epi8(Q::top),
+                                _mm512_loadu_si512(x.values + Int8Rows::group_size * group + 64 * half));
+  }
+  const __m128 scales = _mm_loadu_ps(x.scales + 4 * group);
+  const Floats shift = spread(_mm_cvtepi32_ps(load_16(x.offsets + 4 * group)) * scales * (Q::top / 32.0F));
+  return fma(fma(to_floats(total), spread(scales + scales), shift), splat(scale_of(*block)), sums);
 }
 
 #include "pi/cpu/kernels/panels.inl"

@@ -130,6 +130,13 @@ PI_TARGET void accumulate(RowList rows, const float* weights, int columns, float
   for (; first < rows.size(); ++first) accumulate_rows<Q, 1>(rows, first, prefetcher, weights, columns, y);
 }
 
+// Rows of one or two bits are so short that a panel of them stays in the cache as it is.
+template <class Q>
+PI_TARGET void dot_each_token(RowList rows, int columns, const Int8Rows& x, int tokens, std::byte* /*scratch*/,
+                              float* out) {
+  for (int token = 0; token < tokens; ++token) dot_int8<Q>(rows, columns, x.token(token), out + token * panel_rows);
+}
+
 template <class Q>
 concept Tuned = requires(const typename Q::Block* block) { load_run(block, 0); };
 
@@ -138,5 +145,6 @@ inline constexpr RowKernels kernels = [] {
   RowKernels table{format_of<Q>, {quantize, to_half, multiply_add}, decode<Q>, dot<Q>, accumulate<Q>};
   if constexpr (Q::block_size > 1) table.dot_int8 = dot_int8<Q>;
   if constexpr (requires(const typename Q::Block& block) { unpack_word(block, 0); }) table.panel_int8 = panel_int8<Q>;
+  if constexpr (requires { Q::bits; }) table.panel_int8 = dot_each_token<Q>;
   return table;
 }();

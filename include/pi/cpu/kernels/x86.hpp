@@ -55,6 +55,14 @@ PI_TARGET inline __m256i unpack_run(const Q6_K::Block& block, int index) {
   return low | _mm256_slli_epi16(high, 4);
 }
 
+// The 16 values of a unit of Q1 or Q2, as signed bytes.
+template <class Block, class Q = LowBitOf<Block>>
+PI_TARGET inline __m128i unpack_unit(const Block& block, int unit) {
+  const auto [byte, shift] = Q::place_of_unit(unit);
+  const __m128i codes = _mm_srl_epi16(load_16(block.codes + byte), _mm_cvtsi32_si128(shift)) & _mm_set1_epi8(Q::top);
+  return _mm_sub_epi8(_mm_add_epi8(codes, codes), _mm_set1_epi8(Q::top));
+}
+
 PI_TARGET inline void quantize(const float* x, int columns, const Int8Rows& out) {
   const int blocks = columns / 32;
   if (const int last = blocks / 4 * 4; last < blocks) {

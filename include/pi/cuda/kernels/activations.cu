@@ -22,6 +22,12 @@ __global__ void __launch_bounds__(threads) rms_norm_kernel(Floats x, const float
   for (int i = threadIdx.x; i < x.columns; i += threads) out[blockIdx.x][i] = row[i] * factor * gain[i];
 }
 
+// Grid: spans of columns, rows.
+__global__ void standardize_kernel(Floats x, const float* mean, const float* scale, Floats out) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < out.columns) out[blockIdx.y][i] = i < x.columns ? (x[blockIdx.y][i] - mean[i]) * scale[i] : 0;
+}
+
 __global__ void activate_kernel(Floats x, Activation activation) {
   for (int i = threadIdx.x; i < x.columns; i += threads) x[blockIdx.x][i] = activation(x[blockIdx.x][i]);
 }
@@ -76,6 +82,10 @@ __global__ void clear_unselected_kernel(Floats values, Lists selection) {
 
 void rms_norm(Floats x, const float* gain, float epsilon, Floats out, Stream stream) {
   if (x.rows > 0) rms_norm_kernel<<<x.rows, threads, 0, stream>>>(x, gain, epsilon, out);
+}
+
+void standardize(Floats x, const float* mean, const float* scale, Floats out, Stream stream) {
+  if (x.rows > 0) standardize_kernel<<<dim3(pieces(out.columns, 256), x.rows), 256, 0, stream>>>(x, mean, scale, out);
 }
 
 void activate(Floats x, Activation activation, Stream stream) {

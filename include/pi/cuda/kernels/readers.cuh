@@ -5,7 +5,8 @@
 #include "pi/quant/floats.hpp"
 
 // Applies a macro to each format that pi::cuda is built for.
-#define PI_FOR_EACH_FORMAT(apply) apply(F32) apply(F16) apply(BF16) apply(Q8_0) apply(Q4_0) apply(Q6_K)
+#define PI_FOR_EACH_FORMAT(apply) \
+  apply(F32) apply(F16) apply(BF16) apply(Q8_0) apply(Q4_0) apply(Q6_K) apply(Q2) apply(Q1)
 
 namespace pi::detail::gpu {
 
@@ -115,6 +116,27 @@ struct Reader<Q6_K> : ByteReader<Q6_K> {
     const char2 subscales = load<char2>(row + 192 * blocks, run);
     const float scale = __half2float(load<__half>(row + 208 * blocks, block)) / 4;
     bytes.scales[0] = scale * subscales.x, bytes.scales[1] = scale * subscales.y;
+    return bytes;
+  }
+};
+
+// A code at the top of a byte, with its first bit flipped and the bit after it set, is a multiple of its odd number.
+template <int Bits>
+struct Reader<LowBit<Bits>> : ByteReader<LowBit<Bits>> {
+  __device__ static ByteRun unpack(const std::byte* row, int columns, int run) {
+    constexpr unsigned each_byte = 0x01010101U, step = 0x80U >> Bits;
+    ByteRun bytes;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int shift = run % 4 * Bits + LowBit<Bits>::place_of_unit(4 * half).shift;
+      unsigned* words = bytes.words + 4 * half;
+      load_words(row, run / 4 * Bits + half * (Bits - 1), words);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        words[i] = (words[i] << (8 - Bits - shift) & (0x100 - 2 * step) * each_byte) ^ (0x80 | step) * each_byte;
+      }
+    }
+    bytes.scales[0] = bytes.scales[1] = __half2float(load<__half>(row + columns / 8 * Bits, run / 4)) / step;
     return bytes;
   }
 };

@@ -60,7 +60,7 @@ __device__ inline void finish(const Target& target, int token, int row, float va
     case Finish::replace: out = value; break;
     case Finish::add: out += value; break;
     case Finish::activate: out = target.activation(value); break;
-    case Finish::gate: out *= value; break;
+    case Finish::gate: out *= target.activation.on_both ? target.activation(value) : value; break;
   }
 }
 
