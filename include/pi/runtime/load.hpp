@@ -12,25 +12,10 @@
 #include "pi/core/progress.hpp"
 #include "pi/io/open.hpp"
 #include "pi/placement/hottest_first.hpp"
+#include "pi/runtime/load_options.hpp"
 #include "pi/runtime/stack.hpp"
 #include "pi/runtime/summary.hpp"
 #include "pi/text/tokenizer_import.hpp"
-
-namespace pi::inline PI_ISA {
-
-struct LoadOptions {
-  std::optional<Bytes> vram;    // all that the process may take of the GPU; by default what is free, less a margin
-  int context = 0;              // 0: the trained length, up to 8,192, or less if that does not fit
-  int threads = 0;              // 0: default_thread_count()
-  std::optional<Format> quant;  // such as format_of<Q4_0>; by default weights are used as they are stored
-  int sequences = 1;            // that one session holds, each as long as the context
-  int sessions = 1;             // that are open at once
-  Profile profile;              // in place of the file's own
-  Progress progress;
-  InstructionSet instruction_set = best_instruction_set();
-};
-
-}  // namespace pi::inline PI_ISA
 
 namespace pi::detail::inline PI_ISA {
 
@@ -64,7 +49,8 @@ void adapt(Checkpoint& checkpoint) {
   if (checkpoint.container != Container::hugging_face) return;
   if constexpr (requires { Stack::import(checkpoint); }) Stack::import(checkpoint);
   checkpoint.metadata.set("general.architecture", checkpoint.metadata.get("general.architecture", architecture));
-  checkpoint.metadata.update(import_tokenizer(checkpoint.path));
+  const bool brought_tokenizer = checkpoint.metadata.contains("tokenizer.ggml.model");
+  if (!brought_tokenizer) checkpoint.metadata.update(import_tokenizer(checkpoint.path));
 }
 
 inline std::optional<Tokenizer> tokenizer_of(const Metadata& keys) {
