@@ -26,13 +26,9 @@ DeviceChoice device_named(const std::string& name) {
 
 std::filesystem::path locate(const ModelFlags& flags) { return locate_model(flags.model, std::cerr); }
 
-Model load(const ModelFlags& flags, int sequences) {
-  const DeviceChoice device = device_named(flags.device);
-  const std::string no_gpu = device == DeviceChoice::cpu ? "--device is cpu" : gpu_unavailable_reason();
-  if (device == DeviceChoice::cuda && !no_gpu.empty())
-    throw Error("cannot use a GPU: {}", no_gpu);  // before a download
+bool wants_gpu(const ModelFlags& flags) { return uses_gpu(device_named(flags.device)); }
 
-  const auto path = locate(flags);
+LoadOptions load_options(const ModelFlags& flags, int sequences) {
   LoadOptions options{.context = flags.context,
                       .threads = flags.threads,
                       .quant = format_named(flags.quant),
@@ -40,11 +36,23 @@ Model load(const ModelFlags& flags, int sequences) {
                       .progress = show_progress()};
   if (!flags.instruction_set.empty()) options.instruction_set = instruction_set_named(flags.instruction_set);
   if (flags.vram_budget) options.vram = static_cast<Bytes>(*flags.vram_budget * 1_GiB);
-  Model model = load_model(path, options, device, HottestFirst{flags.hot_share});
+  return options;
+}
+
+AnyPolicy placement_policy(const ModelFlags& flags) { return HottestFirst{flags.hot_share.value_or(1)}; }
+
+void print_summary(const Model& model, const ModelFlags& flags) {
   for (const std::string& line : model.summary()) print_line(line);
-  if (!model.on_gpu() && device == DeviceChoice::automatic) print_line(fmt::format("GPU:   none: {}", no_gpu));
+  if (!model.on_gpu() && flags.device == "auto") print_line(fmt::format("GPU:   none: {}", gpu_unavailable_reason()));
   if (!model.on_gpu() && flags.vram_budget) print_notice("--vram-budget has no effect without a GPU");
   for (const std::string& notice : model.notices()) print_notice(notice);
+}
+
+Model load(const ModelFlags& flags, int sequences) {
+  const DeviceChoice device = wants_gpu(flags) ? DeviceChoice::cuda : DeviceChoice::cpu;
+  const auto path = locate(flags);
+  Model model = load_model(path, load_options(flags, sequences), device, placement_policy(flags));
+  print_summary(model, flags);
   return model;
 }
 

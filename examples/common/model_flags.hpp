@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "pi/runtime/load_options.hpp"
 #include "pi/runtime/model.hpp"
 
 namespace pi::programs {
@@ -13,7 +14,7 @@ struct ModelFlags {
   std::string model;
   std::string device = "auto";
   std::optional<double> vram_budget;  // GiB
-  double hot_share = 1;
+  std::optional<double> hot_share;
   int threads = 0;
   int context = 0;
   std::string quant;
@@ -26,5 +27,12 @@ std::filesystem::path locate(const ModelFlags& flags);
 // Says what went where.
 Model load(const ModelFlags& flags, int sequences = 1);
 Tokenizer load_tokenizer(const ModelFlags& flags);
+
+// The steps of load(), for a program with a layer stack of its own. Ask wants_gpu() first: it refuses --device cuda
+// where there is no GPU, which should come before a download.
+bool wants_gpu(const ModelFlags& flags);
+LoadOptions load_options(const ModelFlags& flags, int sequences = 1);
+AnyPolicy placement_policy(const ModelFlags& flags);
+void print_summary(const Model& model, const ModelFlags& flags);
 
 }  // namespace pi::programs

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <span>
@@ -55,8 +56,18 @@ struct WeightGroup {
   bool approximates() const { return predictor.per_neuron > 0 || above_floors < 1; }
 };
 
+// How fast weights are read. The defaults are assumed, for a desktop: four fifths of an RTX 4090's rated bandwidth, and
+// scattered rows from two channels of DDR5.
+struct Machine {
+  bool has_gpu = true;
+  double gpu_bandwidth = 800e9;  // bytes a second
+  double host_bandwidth = 50e9;
+  double handoff_seconds = 20e-6;  // from the GPU to the CPU and back
+};
+
 struct Costs {
   std::vector<WeightGroup> groups;  // in the model's order
+  Machine machine{};
 
   Bytes bytes(WeightGroup::Kind kind) const {
     Bytes total = 0;
@@ -82,6 +93,9 @@ template <class P>
 concept PlacementPolicy = requires(const P policy, const Profile& profile, const Costs& costs, Bytes budget) {
   { policy(profile, costs, budget) } -> std::same_as<Placement>;
 };
+
+// Any PlacementPolicy.
+using AnyPolicy = std::function<Placement(const Profile&, const Costs&, Bytes)>;
 
 inline int resident_units(const Placement& placement, const WeightGroup& group) {
   const auto found = placement.find(group.name);

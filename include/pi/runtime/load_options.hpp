@@ -1,0 +1,28 @@
+// What a caller may choose about loading a model, apart from its device and its placement policy.
+#pragma once
+
+#include <optional>
+
+#include "pi/core/progress.hpp"
+#include "pi/core/weight_view.hpp"
+#include "pi/cpu/processor.hpp"
+#include "pi/placement/placement.hpp"
+
+namespace pi::inline PI_ISA {
+
+struct LoadOptions {
+  std::optional<Bytes> vram;    // all that the process may take of the GPU; by default what is free, less a margin
+  int context = 0;              // 0: the trained length, up to 8,192, or less if that does not fit
+  int threads = 0;              // 0: default_thread_count()
+  std::optional<Format> quant;  // such as format_of<Q4_0>; by default weights are used as they are stored
+  int sequences = 1;            // that one session holds, each as long as the context
+  int sessions = 1;             // that are open at once
+  Profile profile;              // in place of the file's own
+  Progress progress;
+  InstructionSet instruction_set = best_instruction_set();
+
+  // The figures of a Machine, in place of measuring them.
+  std::optional<double> gpu_bandwidth, host_bandwidth, handoff_seconds;
+};
+
+}  // namespace pi::inline PI_ISA
