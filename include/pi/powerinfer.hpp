@@ -1,4 +1,5 @@
-// All of pi, except pi/auto/load_model.hpp. Using pi::Cuda means linking pi::cuda; the rest is only headers.
+// All of pi, except two headers that are slow to compile: pi/auto/load_model.hpp and pi/prepare/fit.hpp. Using pi::Cuda
+// means linking pi::cuda; the rest is only headers.
 #pragma once
 
 #include "pi/cpu/queue.hpp"
@@ -14,6 +15,7 @@
 #include "pi/nn/norm.hpp"
 #include "pi/placement/hottest_first.hpp"
 #include "pi/prepare/calibration.hpp"
+#include "pi/prepare/comparison.hpp"
 #include "pi/prepare/profiler.hpp"
 #include "pi/prepare/writer.hpp"
 #include "pi/runtime/chat.hpp"

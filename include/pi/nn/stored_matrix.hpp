@@ -35,6 +35,9 @@ struct StoredMatrix {
   WeightView view;
   const RowKernels* decoder = nullptr;  // of view.format
   Format format;                        // as it is used
+
+  bool belongs_to_neurons() const { return role == Role::neuron_rows || role == Role::neuron_columns; }
+  std::string ffn() const { return scope.empty() ? "ffn" : scope + ".ffn"; }
 };
 
 // The formats to try, best first, for a matrix when the user asks for `wanted`.

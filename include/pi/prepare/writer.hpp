@@ -12,13 +12,14 @@
 #include <vector>
 
 #include "pi/core/progress.hpp"
-#include "pi/io/gguf_writer.hpp"
+#include "pi/prepare/predictor_writer.hpp"
 #include "pi/runtime/model.hpp"
 
 namespace pi::inline PI_ISA {
 
 struct PrepareOptions {
-  std::optional<Format> quant;  // by default, the formats in which the model was loaded
+  std::optional<Format> quant;         // by default, the formats in which the model was loaded
+  const Sparsity* sparsity = nullptr;  // what an earlier fitting left in the model is never kept
   Progress progress;
 };
 
@@ -41,14 +42,16 @@ class PreparedWriter {
     }
     std::map<std::string, std::vector<const StoredMatrix*>> ffns;
     for (const StoredMatrix& matrix : inventory_.matrices) {
-      if (matrix.role == Role::neuron_rows || matrix.role == Role::neuron_columns) {
-        ffns[ffn_of(matrix)].push_back(&matrix);
-      } else {
+      if (matrix.belongs_to_neurons()) {
+        ffns[matrix.ffn()].push_back(&matrix);
+      } else if (matrix.role != Role::predictor) {
         add_rows(matrix.name, {&matrix});
       }
     }
     for (const auto& [name, matrices] : ffns) add_ffn(name, matrices);
-    for (auto& [name, values] : vectors) add_vector(name, std::move(values));
+    for (const auto& [name, values] : vectors) {
+      if (!is_fitted(name)) tensors_.push_back(vector_tensor(name, values, order_of_vector(name)));
+    }
   }
 
   std::vector<std::string> write(OutputFile& file) {
@@ -56,6 +59,16 @@ class PreparedWriter {
     keys.set("pi.format_version", prepared_format_version);
     keys.erase("general.file_type");
     if (inventory_.checkpoint.container == Container::powerinfer) keys.set("pi.activation", "relu");
+    for (const auto& item : inventory_.checkpoint.metadata.json().items()) {
+      if (is_fitted(item.key())) keys.erase(item.key());
+    }
+    if (options_.sparsity != nullptr && options_.sparsity->skips_neurons()) {
+      add_sparsity_keys(*options_.sparsity, keys);
+      for (const auto& [name, predictor] : options_.sparsity->layers)
+        add_predictor(name, predictor, orders_[name], keys, tensors_);
+    } else if (inventory_.checkpoint.metadata.contains("pi.sparsity.kl")) {
+      notices_.insert("what was fitted to the source is left out, so the new file is exact");
+    }
     write_gguf(file, std::move(keys), tensors_);
     return {notices_.begin(), notices_.end()};
   }
@@ -63,10 +76,8 @@ class PreparedWriter {
  private:
   using Order = std::span<const std::int32_t>;
 
-  static std::string ffn_of(const StoredMatrix& matrix) { return matrix.scope.empty() ? "ffn" : matrix.scope + ".ffn"; }
-
   Order order_of(const StoredMatrix& matrix) const {
-    const auto found = orders_.find(ffn_of(matrix));
+    const auto found = orders_.find(matrix.ffn());
     const bool by_neuron = matrix.role != Role::plain && matrix.role != Role::vocabulary;
     return by_neuron && found != orders_.end() ? found->second : Order();
   }
@@ -94,29 +105,24 @@ class PreparedWriter {
     return format;
   }
 
-  void add_vector(const std::string& name, std::vector<float> values) {
-    if (name.ends_with("ffn_rates")) std::ranges::sort(values, std::ranges::greater{});
+  // Rates follow their FFN, and a bias its matrix.
+  Order order_of_vector(const std::string& name) const {
     for (const StoredMatrix& matrix : inventory_.matrices) {
-      const Order order = order_of(matrix);
-      if (order.empty() || matrix.name != name.substr(0, name.rfind('.')) + ".weight") continue;
-      const std::vector<float> bias = values;
-      std::ranges::transform(order, values.begin(), [&](std::int32_t neuron) { return bias[neuron]; });
+      const bool is_rates = matrix.belongs_to_neurons() && name == matrix.ffn() + "_rates";
+      if (is_rates || matrix.name == name.substr(0, name.rfind('.')) + ".weight") return order_of(matrix);
     }
-    const auto size = std::ssize(values);
-    tensors_.push_back({name, F32::id, {size}, [all = std::move(values)](OutputFile& file) {
-                          file.write(std::as_bytes(std::span(all)));
-                        }});
+    return {};
   }
 
-  // `matrices` are the gate, up and down.
+  // `matrices` are the gate if there is one, up, and down.
   void add_ffn(const std::string& name, const std::vector<const StoredMatrix*>& matrices) {
     const auto alike = [&](const StoredMatrix* matrix) {
       return format_for(*matrix).id == format_for(*matrices[0]).id;
     };
     if (std::ranges::all_of(matrices, alike)) return add_rows(name + "_neurons.weight", matrices);
-    add_rows(name + "_gate.weight", {matrices[0]});
-    add_rows(name + "_up.weight", {matrices[1]});
-    add_rows(name + "_down_t.weight", {matrices[2]});
+    if (matrices.size() == 3) add_rows(name + "_gate.weight", {matrices[0]});
+    add_rows(name + "_up.weight", {matrices[matrices.size() - 2]});
+    add_rows(name + "_down_t.weight", {matrices.back()});
   }
 
   // One tensor, in which the matrices' rows alternate.

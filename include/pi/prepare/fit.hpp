@@ -1,0 +1,265 @@
+// Makes a model sparse: gives each FFN the predictor, and the threshold, that read the fewest bytes within a limit on
+// the whole model's KL. It works on any model made with HybridFFN, on either device; docs/sparsity.md has the method.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "pi/prepare/fitting/candidates.hpp"
+
+namespace pi::inline PI_ISA {
+
+struct FitOptions {
+  // From the same weights run dense. By default it is 0.002, and only layers with a ReLU are touched. If it is given,
+  // other layers get floors, and failing to save anything is an error.
+  std::optional<double> max_kl;
+  std::vector<PredictorKind> kinds{PredictorKind::one_bit, PredictorKind::two_bit, PredictorKind::low_rank,
+                                   PredictorKind::mlp, PredictorKind::floors};
+  Bytes input_memory = 1_GiB;  // for the inputs of the layers that are fitted from one run over the samples
+  Progress progress;
+};
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+struct SampleSplit {
+  std::vector<Sample> fitting, tuning, confirming;
+
+  // A fifth of the samples each tune and confirm, up to a number of tokens that bounds the time and the memory.
+  explicit SampleSplit(std::span<const Sample> samples) {
+    constexpr std::ptrdiff_t most_scored = 2560, least_scored = 64;
+    std::ptrdiff_t scored[2] = {};
+    for (std::size_t index = 0; index < samples.size(); ++index) {
+      const int part = static_cast<int>(index % 5) - 3;
+      if (part >= 0 && scored[part] < most_scored) {
+        scored[part] += std::ranges::count_if(samples[index], &Row::wants_logits);
+        (part == 0 ? tuning : confirming).push_back(samples[index]);
+      } else {
+        fitting.push_back(samples[index]);
+      }
+    }
+    if (std::min(scored[0], scored[1]) < least_scored) refuse(samples);
+  }
+
+  [[noreturn]] static void refuse(std::span<const Sample> samples) {
+    throw Error(
+        "{} tokens in {} samples are too few to fit predictors on; give a calibration text of 2,000 tokens or more",
+        row_count(samples), samples.size());
+  }
+};
+
+class Fitter {
+ public:
+  Fitter(const Model& model, std::span<const Sample> samples, const FitOptions& options, std::vector<FfnSource> sources)
+      : options_(options),
+        max_kl_(options.max_kl.value_or(0.002)),
+        samples_(samples),
+        split_(samples),
+        session_(model),
+        algebra_(model.internals().host()),
+        sources_(std::move(sources)),
+        layers_(sources_.size()),
+        predictors_(sources_.size()) {}
+
+  Sparsity run() {
+    for_each_layer(
+        "fitting", [](std::size_t) { return true; },
+        [&](std::size_t index, const Layer& layer) {
+          layers_[index].curves = Candidates(layer).survey(options_.kinds, predictors_[index]);
+        });
+    const DenseResults tuning(session_, split_.tuning);
+    measure_sensitivities(tuning);
+    settle_kinds();
+    double budget = tune(tuning);
+    inputs_.clear();
+
+    const DenseResults confirming(session_, split_.confirming);
+    for (int attempt = 0;; ++attempt) {
+      report(options_.progress, "confirming", attempt, attempt + 1);
+      const std::vector<Choice> choices = attempt < 4 && budget > 0 ? allocate(layers_, budget) : exact_choices();
+      const Comparison confirmed = measure(confirming, choices);
+      if (confirmed.kl <= max_kl_ || choices == exact_choices()) return result(choices, confirmed);
+      budget *= aim * max_kl_ / confirmed.kl;
+    }
+  }
+
+ private:
+  // Of the limit. A KL measured on a few thousand tokens varies by a fifth from text to text.
+  static constexpr double aim = 0.75;
+
+  // The model is run once for as many layers as have room for their inputs. The last group's inputs are kept.
+  void for_each_layer(std::string_view task, const std::function<bool(std::size_t)>& wanted,
+                      const std::function<void(std::size_t, const Layer&)>& work) {
+    const Bytes each = Bytes{InputReservoir::capacity} * sources_[0].first.columns * Bytes{sizeof(float)};
+    const std::size_t at_once = std::max<Bytes>(1, options_.input_memory / each);
+    for (std::size_t index = 0; index < sources_.size(); ++index) {
+      report(options_.progress, task, index, sources_.size());
+      if (!wanted(index)) continue;
+      if (!inputs_.contains(sources_[index].name)) {
+        inputs_.clear();
+        for (std::size_t next = index; next < sources_.size() && inputs_.size() < at_once; ++next) {
+          if (wanted(next)) inputs_[sources_[next].name];
+        }
+        collect_inputs();
+      }
+      const InputReservoir& inputs = inputs_.at(sources_[index].name);
+      if (inputs.size() < 256) SampleSplit::refuse(samples_);
+      work(index, Layer(algebra_, sources_[index], inputs));
+    }
+  }
+
+  void collect_inputs() {
+    const auto keep = [&](const Firing& firing) {
+      if (const auto found = inputs_.find(firing.name); found != inputs_.end()) found->second.add(firing);
+    };
+    session_.attach({.observer = keep, .dense = true});
+    for (std::size_t index = 0; index < split_.fitting.size(); ++index) {
+      report(options_.progress, "collecting inputs", index, split_.fitting.size());
+      run_without_logits(session_, split_.fitting[index]);
+    }
+  }
+
+  std::vector<Choice> exact_choices() const {
+    std::vector<Choice> choices;
+    choices.reserve(layers_.size());
+    for (const LayerOptions& layer : layers_) choices.push_back({layer.curves.data(), layer.curves[0].points.data()});
+    return choices;
+  }
+
+  // Every neuron is subject to its predictor, as if none were hot.
+  Comparison measure(const DenseResults& dense, std::span<const Choice> choices) {
+    Dense scores;
+    const auto mask = [&](std::string_view name, const Tensor<Cpu>& x) {
+      const std::size_t index = std::ranges::find(sources_, name, &FfnSource::name) - sources_.begin();
+      if (index == sources_.size() || choices[index].curve->kind == PredictorKind::none) return Tensor<Cpu>();
+      scores = predictor_scores(algebra_, sources_[index], predictors_[index], x.matrix());
+      scores.array() -= choices[index].point->threshold;
+      return Algebra::view(scores);
+    };
+    session_.attach({.masker = mask});
+    Comparison comparison;
+    dense.compare(session_, comparison);
+    return comparison;
+  }
+
+  // Damages a few neighbouring layers at a time, and sees what that does to the output.
+  void measure_sensitivities(const DenseResults& dense) {
+    const std::size_t groups = std::min<std::size_t>(layers_.size(), 12);
+    for (std::size_t group = 0; group < groups; ++group) {
+      report(options_.progress, "weighing layers", group, groups);
+      const std::size_t first = layers_.size() * group / groups, last = layers_.size() * (group + 1) / groups;
+      std::vector<Choice> choices = exact_choices();
+      double error = 1e-30;
+      for (std::size_t index = first; index < last; ++index) {
+        if (predictors_[index].kind == PredictorKind::none) continue;
+        choices[index] = {&layers_[index].curves.back(), &predictors_[index].point};
+        error += choices[index].point->error;
+      }
+      const double kl = std::max(measure(dense, choices).kl, 1e-6);
+      for (std::size_t index = first; index < last; ++index) layers_[index].sensitivity = kl / error;
+    }
+  }
+
+  // Leaves each layer one predictor, and only its threshold to choose.
+  void settle_kinds() {
+    const std::vector<Choice> choices = allocate(layers_, aim * max_kl_);
+    const auto is_held = [&](std::size_t index, const Curve& curve) {
+      return curve.kind == predictors_[index].kind && curve.rank == predictors_[index].hidden.rows;
+    };
+    const auto differs = [&](std::size_t index) {
+      return choices[index].curve->kind != PredictorKind::none && !is_held(index, *choices[index].curve);
+    };
+    for_each_layer("fitting again", differs, [&](std::size_t index, const Layer& layer) {
+      predictors_[index] = Candidates(layer).fit(choices[index].curve->kind, choices[index].curve->rank);
+    });
+    for (std::size_t index = 0; index < layers_.size(); ++index) {
+      std::erase_if(layers_[index].curves,
+                    [&](const Curve& curve) { return curve.kind != PredictorKind::none && !is_held(index, curve); });
+    }
+  }
+
+  // The largest budget of predicted KL that was seen to meet the aim, or 0.
+  double tune(const DenseResults& dense) {
+    constexpr int rounds = 6;
+    const double goal = aim * max_kl_;
+    double budget = goal, best = 0;
+    std::vector<Choice> before;
+    for (int round = 0; round < rounds; ++round) {
+      report(options_.progress, "tuning", round, rounds);
+      const std::vector<Choice> choices = allocate(layers_, budget);
+      if (best > 0 && choices == before) break;
+      const double kl = measure(dense, before = choices).kl;
+      if (kl <= 1.05 * goal) best = std::max(best, budget);
+      if (kl <= 1.05 * goal && kl >= 0.85 * goal) break;
+      budget *= std::pow(std::clamp(0.95 * goal / std::max(kl, 1e-12), 0.01, 8.0), best > 0 ? 1 : 1 + round / 2.0);
+    }
+    return best;
+  }
+
+  Sparsity result(std::span<const Choice> choices, const Comparison& confirmed) {
+    Sparsity sparsity{{}, max_kl_, confirmed};
+    for (std::size_t index = 0; index < sources_.size(); ++index) {
+      const FfnSource& source = sources_[index];
+      FittedPredictor& layer = sparsity.layers[source.name];
+      if (choices[index].curve->kind != PredictorKind::none) layer = std::move(predictors_[index]);
+      layer.point = *choices[index].point;
+      layer.dense_bytes = static_cast<double>(source.first.rows * (source.first_bytes + source.later_bytes));
+    }
+    report(options_.progress, "confirming", 1, 1);
+    return sparsity;
+  }
+
+  const FitOptions& options_;
+  double max_kl_;
+  std::span<const Sample> samples_;
+  SampleSplit split_;
+  Session session_;
+  Algebra algebra_;
+  std::vector<FfnSource> sources_;
+  std::vector<LayerOptions> layers_;
+  std::vector<FittedPredictor> predictors_;  // one for each layer, so memory grows only as the result does
+  std::map<std::string, InputReservoir, std::less<>> inputs_;
+};
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+// The FFNs that fit_sparsity() would work on. One with a ReLU needs a NeuronPredictor beside it, not already
+// PowerInfer's.
+inline std::vector<std::string> fittable_layers(const Model& model, const FitOptions& options = {}) {
+  std::vector<std::string> names;
+  for (const WeightGroup& group : model.costs().groups) {
+    if (group.kind != WeightGroup::Kind::neurons) continue;
+    const detail::FfnFacts& facts = model.internals().inventory().ffns.at(group.name);
+    if (facts.activation.is_sparse() ? facts.takes_predictor : options.max_kl.has_value()) names.push_back(group.name);
+  }
+  return names;
+}
+
+inline Sparsity fit_sparsity(const Model& model, std::span<const Sample> samples, const FitOptions& options = {}) {
+  if (options.max_kl && !(*options.max_kl > 0))
+    throw Error("a limit on the KL must be above 0, not {}", *options.max_kl);
+  std::vector<detail::FfnSource> sources;
+  for (const std::string& name : fittable_layers(model, options))
+    sources.push_back(detail::FfnSource::of(model.internals().inventory(), name));
+  if (sources.empty() && options.max_kl)
+    throw Error("no layer can take a predictor: the model has its own, or no place for one");
+  if (sources.empty()) return {};
+  Sparsity sparsity = detail::Fitter(model, samples, options, std::move(sources)).run();
+  if (options.max_kl && !sparsity.skips_neurons()) {
+    throw Error("a KL of {} cannot be met: within it, no way of skipping neurons saves any bytes; allow more",
+                *options.max_kl);
+  }
+  return sparsity;
+}
+
+}  // namespace pi::inline PI_ISA

@@ -1,0 +1,85 @@
+// The predictors that are tried for one layer.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "pi/prepare/fitting/curve.hpp"
+#include "pi/prepare/fitting/mlp.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+// Fitting is deterministic, so a candidate that was not kept can be made again.
+class Candidates {
+ public:
+  explicit Candidates(const Layer& layer) : layer_(layer) {}
+
+  FittedPredictor fit(PredictorKind kind, int rank = 0) {
+    constexpr int training_steps = 200;
+    if (kind == PredictorKind::floors) return fit_floors(layer_);
+    if (kind == PredictorKind::one_bit || kind == PredictorKind::two_bit) return fit_copy(layer_, kind);
+    if (!factors_) factors_ = factorise(layer_, ranks().back());
+    FittedPredictor linear = fit_low_rank(layer_, *factors_, rank);
+    return kind == PredictorKind::mlp ? MlpTrainer(layer_, linear).train(training_steps) : linear;
+  }
+
+  // Measures each of these kinds that suits the layer, and leaves the likeliest winner in `best`.
+  std::vector<Curve> survey(std::span<const PredictorKind> kinds, FittedPredictor& best) {
+    const auto wanted = [&](PredictorKind kind) { return std::ranges::count(kinds, kind) > 0; };
+    std::vector<Curve> curves{exact_curve(layer_)};
+    double least = std::numeric_limits<double>::infinity();
+    const auto consider = [&](PredictorKind kind, int rank = 0) {
+      FittedPredictor predictor = fit(kind, rank);
+      const Curve curve = measure_curve(layer_, predictor);
+      const double bytes = curve.within(usual_loss * total_energy()).bytes;
+      if (!wanted(kind)) return bytes;
+      curves.push_back(curve);
+      predictor.point = curve.within(probe_loss * total_energy());
+      if (bytes < least) least = bytes, best = std::move(predictor);
+      return bytes;
+    };
+    if (!layer_.source().activation.is_sparse()) {
+      consider(PredictorKind::floors);
+      return curves;
+    }
+    for (const auto kind : {PredictorKind::two_bit, PredictorKind::one_bit}) {
+      if (wanted(kind)) consider(kind);
+    }
+    if (!wanted(PredictorKind::low_rank) && !wanted(PredictorKind::mlp)) return curves;
+    std::vector<std::pair<double, int>> by_bytes;
+    for (const int rank : ranks()) by_bytes.emplace_back(consider(PredictorKind::low_rank, rank), rank);
+    // Training is the slow part, and lets a smaller rank do as well, so only the best rank and its half get it.
+    const int rank = std::ranges::min(by_bytes).second;
+    for (const int size : ranks()) {
+      if (wanted(PredictorKind::mlp) && size <= rank && 2 * size >= rank) consider(PredictorKind::mlp, size);
+    }
+    return curves;
+  }
+
+ private:
+  // Shares of a layer's output. The first is about what the default target allows; the second is enough to measure.
+  static constexpr double usual_loss = 0.002, probe_loss = 0.02;
+
+  double total_energy() const {
+    return static_cast<double>(layer_.validation_energies().sum()) /
+           static_cast<double>(layer_.validation_energies().rows());
+  }
+
+  // An eighth, a quarter and half of the width, as far as the decomposition stays quick.
+  std::vector<int> ranks() const {
+    const int most = std::min(layer_.width() / 2, 1024);
+    std::vector<int> sizes{round_up(most / 4, 32), round_up(most / 2, 32), round_up(most, 32)};
+    sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
+    return sizes;
+  }
+
+  const Layer& layer_;
+  std::optional<Factors> factors_;
+};
+
+}  // namespace pi::detail::inline PI_ISA

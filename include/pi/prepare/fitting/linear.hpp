@@ -1,0 +1,121 @@
+// The predictors that need no training: low-bit copies of an FFN's first matrix, factorisations of it, and floors.
+#pragma once
+
+#include <Eigen/Eigenvalues>
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "pi/prepare/fitting/layer.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+inline float geometric_mean(const Vector& values) { return std::exp(values.log().mean()); }
+inline float root_mean_square(const Vector& values) { return std::sqrt(values.square().mean()); }
+
+// Makes a score of each raw output, in place. The output is first regressed on the exact one, and then measured from
+// the activation's threshold in deviations of its own error, so that one threshold suits the whole layer. Neurons whose
+// misses cost more are then favoured: near the usual thresholds, the expected loss grows as exp(2.5 * score).
+inline void calibrate(const Layer& layer, FittedPredictor& predictor) {
+  const DenseRows x = layer.training(2048);
+  predictor.bias.assign(layer.neurons(), 0);
+  const Dense raw = layer.algebra().scores(predictor, x), exact = layer.algebra().project(x, layer.source().first);
+  const Vector spread = deviations(exact), shared = covariances(raw, exact), slope = shared / deviations(raw).square();
+  const Vector error = (spread.square() - slope * shared).max(1e-4F * spread.square()).sqrt();
+  const Vector stake = error * layer.importance(),
+               favour = (2 / 2.5F * (stake / geometric_mean(stake)).log()).max(-2).min(2);
+  const Vector offset = column_means(exact) - slope * column_means(raw) - layer.source().activation.threshold;
+  predictor.bias = to_vector((offset / error + favour).max(-1e4F).min(1e4F));
+
+  PackedMatrix& rows = predictor.rows;  // every block of its format starts with a scale
+  const int blocks = rows.columns / rows.format.block_size;
+  for (Bytes block = 0; block < Bytes{rows.rows} * blocks; ++block) {
+    auto* scale = reinterpret_cast<Half*>(rows.bytes.data() + block * rows.format.block_bytes);
+    *scale = Half::from(std::clamp(scale->value() * slope[block / blocks] / error[block / blocks], -6e4F, 6e4F));
+  }
+}
+
+// Inputs are divided by the square root of their deviation, and the weights multiplied by it: that shares the few
+// levels between large weights and large inputs.
+inline FittedPredictor fit_copy(const Layer& layer, PredictorKind kind) {
+  const Vector spread = deviations(layer.training()), balance = spread.sqrt() * root_mean_square(spread.sqrt());
+  FittedPredictor predictor{kind, to_vector(column_means(layer.training())), to_vector(balance.inverse())};
+  const Matrix<Cpu>& first = layer.source().first;
+  const Format format = kind == PredictorKind::one_bit ? format_of<Q1> : format_of<Q2>;
+  const int width = layer.width(), columns = round_up(width, format.block_size);
+  predictor.rows = layer.algebra().pack(format, first.rows, columns, [&](int row, Vector& values) {
+    first.kernels->decode(row_address(first, row), 0, width, values.data());
+    values.head(width) *= balance;
+    values /= std::max(root_mean_square(values), 1e-30F);
+    for (int column = width; column < columns; ++column)
+      values[column] = values[column - width];  // meets zeros; keeps the scale right
+  });
+  calibrate(layer, predictor);
+  return predictor;
+}
+
+// The first matrix as outputs^T * inputs, on standardised inputs. The directions are those in which the neurons' values
+// vary most, largest first, so any number of the first ones is the best factorisation of that rank.
+struct Factors {
+  Vector mean, scale;
+  Dense inputs;   // [rank, width], each giving values of deviation 1
+  Dense outputs;  // [rank, neurons]
+};
+
+inline Factors factorise(const Layer& layer, int rank) {
+  Algebra& algebra = layer.algebra();
+  const DenseRows x = layer.training(4096);
+  Dense values = algebra.project(x, layer.source().first);
+  const Vector spread = deviations(values), centre = column_means(values);
+  for (auto row : values.rowwise()) row = (row.array() - centre) / spread;
+
+  std::mt19937 random(1);
+  Dense basis = Dense::NullaryExpr(rank, layer.neurons(), [&] { return static_cast<float>(random()) * 0x1p-31F - 1; });
+  for (int round = 0; round < 3; ++round) {  // subspace iteration
+    const Dense along = algebra.project(values, algebra.bind(basis)).transpose();
+    basis = algebra.combine(along, algebra.bind(values));
+    for (auto row : basis.rowwise()) row /= static_cast<float>(x.rows());
+    const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> gram(
+        algebra.project(basis, algebra.bind(basis)).cast<double>());
+    const Eigen::ArrayXd sizes = gram.eigenvalues().array().max(1e-7 * gram.eigenvalues().maxCoeff() + 1e-30).sqrt();
+    const Dense turn = (gram.eigenvectors().transpose().array().colwise() / sizes).colwise().reverse().cast<float>();
+    basis = algebra.combine(turn, algebra.bind(basis));
+  }
+
+  Factors factors{column_means(x), deviations(x).inverse()};
+  factors.inputs = algebra.combine(Dense(basis.array().rowwise() / spread), layer.source().first);
+  const Vector sizes = deviations(algebra.project(x, algebra.bind(factors.inputs)));
+  factors.inputs = (factors.inputs.array().rowwise() / factors.scale).colwise() / sizes.transpose();
+  factors.outputs = basis.array().colwise() * sizes.transpose();
+  return factors;
+}
+
+inline PackedMatrix pack_hidden(Algebra& algebra, const DenseRows& weights) {
+  const Format format = weights.cols() % Q8_0::block_size == 0 ? format_of<Q8_0> : format_of<F16>;
+  return algebra.pack(format, static_cast<int>(weights.rows()), static_cast<int>(weights.cols()),
+                      [&](int row, Vector& values) { values = weights.row(row); });
+}
+
+// `rank` is a multiple of 32.
+inline FittedPredictor fit_low_rank(const Layer& layer, const Factors& factors, int rank) {
+  FittedPredictor predictor{PredictorKind::low_rank, to_vector(factors.mean), to_vector(factors.scale)};
+  const Vector balance = factors.outputs.topRows(rank).rowwise().norm().transpose().array().max(1e-20F).sqrt();
+  predictor.hidden = pack_hidden(
+      layer.algebra(), Dense(factors.inputs.topRows(rank).array().colwise() * (balance / balance[0]).transpose()));
+  predictor.hidden_bias.assign(rank, 0);
+  predictor.rows = layer.algebra().pack(format_of<Q4_0>, layer.neurons(), rank, [&](int neuron, Vector& values) {
+    values = factors.outputs.col(neuron).head(rank).transpose().array() / balance;
+    values /= std::max(root_mean_square(values), 1e-30F);
+  });
+  calibrate(layer, predictor);
+  return predictor;
+}
+
+// Scaled so that a typical neuron scores about zero.
+inline FittedPredictor fit_floors(const Layer& layer) {
+  const Dense scores = layer.source().floor_scores(layer.algebra(), to_vector(layer.importance()), layer.training(256));
+  return {.kind = PredictorKind::floors,
+          .importance = to_vector(layer.importance() / std::exp(column_means(scores).mean()))};
+}
+
+}  // namespace pi::detail::inline PI_ISA

@@ -1,0 +1,47 @@
+// What a model is profiled, fitted and judged on. A sample is any list of rows, so it can stand for a text, or for an
+// encoder's input and what the decoder makes of it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "pi/runtime/session.hpp"
+
+namespace pi::inline PI_ISA {
+
+// It is run from an empty cache. The rows that want logits are those on which quality is measured.
+using Sample = std::vector<Row>;
+
+// Cuts texts into windows that the model can hold: about ten at least, since fitting sets some aside.
+inline std::vector<Sample> text_samples(const Model& model, std::span<const std::vector<Token>> texts) {
+  std::size_t total = 0;
+  for (const auto& text : texts) total += text.size();
+  const std::size_t window = std::min<std::size_t>(model.context(), std::clamp<std::size_t>(total / 10 + 1, 128, 512));
+  std::vector<Sample> samples;
+  for (const std::span<const Token> text : texts) {
+    for (std::size_t first = 0; first < text.size(); first += window) {
+      samples.push_back(sequence_rows(text.subspan(first, std::min(window, text.size() - first))));
+      for (Row& row : samples.back()) row.wants_logits = true;
+    }
+  }
+  return samples;
+}
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+inline std::size_t row_count(std::span<const Sample> samples) {
+  std::size_t count = 0;
+  for (const Sample& sample : samples) count += sample.size();
+  return count;
+}
+
+inline void run_without_logits(Session& session, Sample sample) {
+  for (Row& row : sample) row.wants_logits = false;
+  session.run(sample);
+}
+
+}  // namespace pi::detail::inline PI_ISA
