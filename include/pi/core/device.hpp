@@ -92,6 +92,11 @@ concept DeviceQueue = requires(Q queue, Tensor<D> x, Selection<D> selection, int
   // Rotates queries and keys, stores keys and values in the rows' slots, and attends to the slots they see.
   { queue.attend(x, x, x, heads, cache) } -> std::same_as<Tensor<D>>;
 
+  // The two halves of cross-attention, with no rotation or bias: some rows store keys and values in their slots, and
+  // the queries of later ones attend to their `source`. An empty source gives zeros.
+  queue.store_source(x, x, heads, cache);
+  { queue.attend_to_source(x, heads, cache) } -> std::same_as<Tensor<D>>;
+
   // Chooses each i below `size` whose score, in column indices[i] (or i, with no indices), reaches a threshold.
   { queue.select(x, value, indices, size) } -> std::same_as<Selection<D>>;
 

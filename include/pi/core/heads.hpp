@@ -17,6 +17,18 @@ struct Heads {
   float scale = 1;  // of the scores
   RopeStyle rope = RopeStyle::none;
   const float* frequencies = nullptr;  // [size / 2] radians per position, on the device
+
+  // Added to the scaled scores: [count, 2 * reach + 1] on the device, by the key's slot less the query's, which is
+  // clamped to the reach.
+  const float* bias = nullptr;
+  int reach = 0;
+
+  PI_PORTABLE float bias_at(int head, int distance) const {
+    return bias[head * (2 * reach + 1) + reach + (distance < -reach ? -reach : distance > reach ? reach : distance)];
+  }
+
+  // Positions in two different sequences cannot be compared.
+  Heads without_positions() const { return {count, key_count, size, scale}; }
 };
 
 // One layer's part of a session's cache, on the device.

@@ -19,6 +19,8 @@ struct Row {
   std::int32_t slot = 0;      // where its keys and values are stored
   SlotRange visible{};        // the slots that it attends to, normally ending with its own
   bool wants_logits = false;
+  SlotRange source{};      // the slots that its cross-attention reads, such as those of an encoder's rows
+  std::int32_t entry = 0;  // the part of the stack that runs it, where there are several; a pass has only one
 };
 
 }  // namespace pi

@@ -15,12 +15,17 @@ class CpuAttention {
                const KeyValues& cache)
       : workshop_(workshop), kernels_(half_kernels), rows_(rows), heads_(heads), cache_(cache) {}
 
-  Tensor<Cpu> operator()(const Tensor<Cpu>& queries, const Tensor<Cpu>& keys, const Tensor<Cpu>& values) const {
-    workshop_.for_each_row(queries.rows(), [&](int token) {
+  // The queries are needed only if the heads rotate.
+  void rotate_and_store(const Tensor<Cpu>& queries, const Tensor<Cpu>& keys, const Tensor<Cpu>& values) const {
+    workshop_.for_each_row(keys.rows(), [&](int token) {
       if (heads_.rope != RopeStyle::none) rotate(queries.row(token), keys.row(token), rows_[token].position);
       store(keys.data(token), cache_.keys, rows_[token].slot);
       store(values.data(token), cache_.values, rows_[token].slot);
     });
+  }
+
+  // `seen` is the one of a row's ranges to attend to.
+  Tensor<Cpu> attend(const Tensor<Cpu>& queries, SlotRange Row::* seen) const {
     auto out = workshop_.arena().tensor<Cpu>(queries.rows(), queries.columns());
     const int tiles = divide_up(queries.rows(), tile_rows);
     workshop_.run(heads_.count * tiles, [&](int task, Arena& scratch) {
@@ -28,11 +33,14 @@ class CpuAttention {
       const int count = std::min(tile_rows, queries.rows() - first),
                 key_head = head / (heads_.count / heads_.key_count);
       const Tile tile{rows_.subspan(first, count),
+                      seen,
+                      head,
                       queries.slice_rows(first, count).slice_columns(head * heads_.size, heads_.size),
                       out.slice_rows(first, count).slice_columns(head * heads_.size, heads_.size),
-                      as_matrix(cache_.keys, key_head), as_matrix(cache_.values, key_head)};
+                      as_matrix(cache_.keys, key_head),
+                      as_matrix(cache_.values, key_head)};
       tile.out.matrix().setZero();
-      if (shares_slots(tile.rows)) return attend_together(tile, scratch);
+      if (shares_slots(tile)) return attend_together(tile, scratch);
       for (int token = 0; token < count; ++token) attend_alone(tile, token, scratch);
     });
     return out;
@@ -44,8 +52,12 @@ class CpuAttention {
   // One head of some consecutive rows.
   struct Tile {
     std::span<const Row> rows;
+    SlotRange Row::* seen;
+    int head;
     Tensor<Cpu> queries, out;
     Matrix<Cpu> keys, values;
+
+    SlotRange slots(int token) const { return rows[token].*seen; }
   };
 
   void rotate(std::span<float> queries, std::span<float> keys, int position) const {
@@ -77,14 +89,23 @@ class CpuAttention {
     return {&kernels_, data, cache_.slots, heads_.size, heads_.size * Bytes{sizeof(Half)}};
   }
 
+  // Turns the scores of the slots that a row sees into their weights.
+  void weigh(const Tile& tile, int token, std::span<float> scores) const {
+    if (heads_.bias == nullptr) return softmax(scores, heads_.scale);
+    int distance = tile.slots(token).begin - tile.rows[token].slot;
+    for (float& score : scores) score = score * heads_.scale + heads_.bias_at(tile.head, distance++);
+    softmax(scores, 1);
+  }
+
   void attend_alone(const Tile& tile, int token, Arena& scratch) const {
-    const auto [begin, end] = tile.rows[token].visible;
+    const auto [begin, end] = tile.slots(token);
+    if (begin == end) return;
     const auto scores = scratch.tensor<Cpu>(1, end - begin);
     for (int slot = begin; slot < end; slot += batch_rows) {
       const RowBatch keys(tile.keys, slot, std::min(batch_rows, end - slot));
       kernels_.dot(keys.list(), heads_.size, tile.queries.data(token), scores.data() + slot - begin);
     }
-    softmax(scores.row(0), heads_.scale);
+    weigh(tile, token, scores.row(0));
     for (int slot = begin; slot < end; slot += batch_rows) {
       const RowBatch values(tile.values, slot, std::min(batch_rows, end - slot));
       kernels_.accumulate(values.list(), scores.data() + slot - begin, heads_.size, tile.out.data(token));
@@ -92,15 +113,18 @@ class CpuAttention {
   }
 
   // True of a prompt's rows, whose attention is then two matrix products.
-  bool shares_slots(std::span<const Row> rows) const {
-    const auto same_start = [&](const Row& row) { return row.visible.begin == rows[0].visible.begin; };
-    return rows.size() >= wide_tokens && heads_.size % 32 == 0 && std::ranges::all_of(rows, same_start);
+  bool shares_slots(const Tile& tile) const {
+    const auto same_start = [&](SlotRange slots) {
+      return slots.begin == tile.slots(0).begin && slots.end > slots.begin;
+    };
+    return tile.rows.size() >= wide_tokens && heads_.size % 32 == 0 &&
+           std::ranges::all_of(tile.rows, same_start, tile.seen);
   }
 
   void attend_together(const Tile& tile, Arena& scratch) const {
-    const int tokens = static_cast<int>(tile.rows.size()), begin = tile.rows[0].visible.begin;
+    const int tokens = static_cast<int>(tile.rows.size()), begin = tile.slots(0).begin;
     int end = begin;
-    for (const Row& row : tile.rows) end = std::max(end, row.visible.end);
+    for (int token = 0; token < tokens; ++token) end = std::max(end, tile.slots(token).end);
     const auto scores = scratch.tensor<Cpu>(tokens, round_up(end - begin, panel_rows) + 16);
     const Operand queries(tile.queries);
     for (int slot = begin; slot < end; slot += panel_rows) {
@@ -109,8 +133,8 @@ class CpuAttention {
             Write::replace);
     }
     for (int token = 0; token < tokens; ++token) {
-      const int seen = tile.rows[token].visible.end - begin;
-      softmax(scores.row(token).first(seen), heads_.scale);
+      const int seen = tile.slots(token).end - begin;
+      weigh(tile, token, scores.row(token).first(seen));
       std::ranges::fill(scores.row(token).subspan(seen), 0.0F);
     }
     const auto panel = scratch.tensor<Cpu>(panel_rows, heads_.size);
@@ -126,8 +150,8 @@ class CpuAttention {
   Workshop& workshop_;
   const RowKernels& kernels_;
   std::span<const Row> rows_;
-  const Heads& heads_;
-  const KeyValues& cache_;
+  Heads heads_;
+  KeyValues cache_;
 };
 
 }  // namespace pi::detail::inline PI_ISA

@@ -76,7 +76,16 @@ class CpuQueue {
 
   Tensor<Cpu> attend(const Tensor<Cpu>& queries, const Tensor<Cpu>& keys, const Tensor<Cpu>& values, const Heads& heads,
                      const KeyValues& cache) {
-    return detail::CpuAttention(workshop_, *half_kernels_, rows_, heads, cache)(queries, keys, values);
+    attention(heads, cache).rotate_and_store(queries, keys, values);
+    return attention(heads, cache).attend(queries, &Row::visible);
+  }
+
+  void store_source(const Tensor<Cpu>& keys, const Tensor<Cpu>& values, const Heads& heads, const KeyValues& cache) {
+    attention(heads.without_positions(), cache).rotate_and_store({}, keys, values);
+  }
+
+  Tensor<Cpu> attend_to_source(const Tensor<Cpu>& queries, const Heads& heads, const KeyValues& cache) {
+    return attention(heads.without_positions(), cache).attend(queries, &Row::source);
   }
 
   Selection<Cpu> select(const Tensor<Cpu>& scores, float threshold, const std::int32_t* indices, int count) {
@@ -106,6 +115,10 @@ class CpuQueue {
   static void join(const Ticket& result, const Tensor<Cpu>& y, Write mode) { detail::write(result, y, mode); }
 
  private:
+  detail::CpuAttention attention(const Heads& heads, const KeyValues& cache) {
+    return {workshop_, *half_kernels_, rows_, heads, cache};
+  }
+
   detail::Workshop workshop_;
   const detail::RowKernels* half_kernels_;
   std::span<const Row> rows_;

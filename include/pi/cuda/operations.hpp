@@ -133,13 +133,24 @@ void clear_unselected(Floats values, Lists selection, Stream stream);
 // Attention
 
 struct Attention {
-  Floats queries, keys, values, out;
+  Floats queries, out;
   const Row* rows = nullptr;
   Heads heads;
   KeyValues cache;
-  int splits = 1;   // of each row's visible slots
-  Floats partials;  // [rows * heads * splits, head size + 2], if there are several splits
+  bool to_source = false;  // whether a row attends to its `source` slots, and not its `visible` ones
+  int splits = 1;          // of each row's slots
+  Floats partials;         // [rows * heads * splits, head size + 2], if there are several splits
 };
+
+struct NewKeys {
+  Floats queries, keys, values;  // there may be no queries
+  const Row* rows = nullptr;
+  Heads heads;
+  KeyValues cache;
+};
+
+// Rotates the queries in place, and puts the rotated keys and the values in the rows' slots.
+void rotate_and_store(const NewKeys& new_keys, Stream stream);
 
 void attend(const Attention& attention, Stream stream);
 

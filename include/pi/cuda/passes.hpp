@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -52,7 +53,7 @@ class GpuPasses {
     if (!repeatable || options_.capture == Capture::never || rows.size() > most_captured_rows)
       return run_directly(pass);
 
-    const std::pair shape(header_.row_count, header_.output_count);
+    const Shape shape{rows.empty() ? 0 : rows[0].entry, header_.row_count, header_.output_count};
     if (recordings_.size() >= most_recordings && !recordings_.contains(shape)) recordings_.clear();
     const auto [found, fresh] = recordings_.try_emplace(shape);
     Recording& recording = found->second;
@@ -121,6 +122,8 @@ class GpuPasses {
   static constexpr std::size_t most_captured_rows = 16;  // beyond this, launches are a small part of the time
   static constexpr std::size_t most_recordings = 8;      // each takes GPU memory
   static constexpr int most_chances = 3;
+
+  using Shape = std::array<int, 3>;  // a pass's entry, its rows, and those that want logits
 
   // It keeps addresses in the arenas, but no leases: between passes, all of that memory is free.
   struct Recording {
@@ -235,7 +238,7 @@ class GpuPasses {
   std::span<const Row> rows_;
   Header header_;
   int handoffs_ = 0, replayed_ = 0, redone_ = 0;
-  std::map<std::pair<int, int>, Recording> recordings_;
+  std::map<Shape, Recording> recordings_;
   Recording* capturing_ = nullptr;
   std::optional<MailboxServer> server_;
 };

@@ -70,14 +70,19 @@ class CudaQueue {
   Tensor<Cuda> attend(const Tensor<Cuda>& queries, const Tensor<Cuda>& keys, const Tensor<Cuda>& values,
                       const Heads& heads, const KeyValues& cache) {
     using detail::plain;
-    const int blocks = queries.rows() * heads.count;
-    const int splits = std::clamp(std::min(512 / blocks, cache.slots / 128), 1, 16);
-    auto out = tensor(queries.rows(), queries.columns());
-    const auto partials = tensor(splits > 1 ? blocks * splits : 0, heads.size + 2);
-    detail::gpu::attend({plain(queries), plain(keys), plain(values), plain(out), passes_.header().rows, heads, cache,
-                         splits, plain(partials)},
-                        stream());
-    return out;
+    detail::gpu::rotate_and_store({plain(queries), plain(keys), plain(values), passes_.header().rows, heads, cache},
+                                  stream());
+    return attend_to_cache(queries, heads, cache, /*to_source=*/false);
+  }
+
+  void store_source(const Tensor<Cuda>& keys, const Tensor<Cuda>& values, const Heads& heads, const KeyValues& cache) {
+    using detail::plain;
+    detail::gpu::rotate_and_store(
+        {{}, plain(keys), plain(values), passes_.header().rows, heads.without_positions(), cache}, stream());
+  }
+
+  Tensor<Cuda> attend_to_source(const Tensor<Cuda>& queries, const Heads& heads, const KeyValues& cache) {
+    return attend_to_cache(queries, heads.without_positions(), cache, /*to_source=*/true);
   }
 
   Selection<Cuda> select(const Tensor<Cuda>& scores, float threshold, const std::int32_t* indices, int count) {
@@ -111,6 +116,19 @@ class CudaQueue {
 
  private:
   detail::GpuOperand operand(const Tensor<Cuda>& x) { return {x, scratch_, stream()}; }
+
+  Tensor<Cuda> attend_to_cache(const Tensor<Cuda>& queries, const Heads& heads, const KeyValues& cache,
+                               bool to_source) {
+    using detail::plain;
+    const int blocks = queries.rows() * heads.count;
+    const int splits = std::clamp(std::min(512 / blocks, cache.slots / 128), 1, 16);
+    auto out = tensor(queries.rows(), queries.columns());
+    const auto partials = tensor(splits > 1 ? blocks * splits : 0, heads.size + 2);
+    detail::gpu::attend(
+        {plain(queries), plain(out), passes_.header().rows, heads, cache, to_source, splits, plain(partials)},
+        stream());
+    return out;
+  }
 
   detail::Arena scratch_;
   detail::GpuPasses passes_;

@@ -39,8 +39,11 @@ struct Instruments {
 template <Device D>
 class Step {
  public:
-  Step(typename D::Queue& queue, std::span<const KeyValues> caches, const Instruments& instruments)
-      : queue_(queue), caches_(caches), instruments_(instruments) {}
+  Step(typename D::Queue& queue, std::span<const KeyValues> caches, const Instruments& instruments, int entry = 0)
+      : queue_(queue), caches_(caches), instruments_(instruments), entry_(entry) {}
+
+  // That of the step's rows. It is all that a stack may branch on, since a captured step is replayed for other rows.
+  int entry() const { return entry_; }
 
   typename D::Queue& queue() const { return queue_; }
   const KeyValues& cache(int index) const { return caches_[index]; }
@@ -53,6 +56,7 @@ class Step {
   typename D::Queue& queue_;
   std::span<const KeyValues> caches_;
   const Instruments& instruments_;
+  int entry_;
 };
 
 }  // namespace pi::inline PI_ISA

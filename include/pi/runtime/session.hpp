@@ -63,8 +63,9 @@ class Session {
 
   void clear() { tokens_.clear(); }
 
-  // Runs any rows, in as few passes as the scratch allows. A row comes after those whose slots it sees. The caller
-  // manages the slots, so the sequence of read() is forgotten.
+  // Runs any rows, in as few passes as the scratch allows. A pass has rows of one entry. A row comes after those whose
+  // slots it sees, or else, as in an encoder, they must all fit in one pass. The caller manages the slots, so the
+  // sequence of read() is forgotten.
   void run(std::span<const Row> rows, const LogitsSink& sink = {}) {
     check(rows);
     clear();
@@ -93,19 +94,50 @@ class Session {
         throw Error("a row at position {} writes slot {} and sees [{}, {}), in a cache of {} slots", row.position,
                     row.slot, begin, end, slots);
       }
+      if (const auto [from, to] = row.source; from < 0 || from > to || to > slots) {
+        throw Error("a row at position {} has the source [{}, {}), in a cache of {} slots", row.position, from, to,
+                    slots);
+      }
     }
+  }
+
+  // Whether one of the rows that follow `row`, up to a change of entry, fills a later slot that it sees.
+  static bool waits_for(const Row& row, std::span<const Row> following) {
+    if (row.visible.end <= row.slot + 1) return false;
+    for (const Row& later : following) {
+      if (later.entry != row.entry) break;
+      if (later.slot > row.slot && later.slot < row.visible.end) return true;
+    }
+    return false;
+  }
+
+  // How many of the rows the next pass takes.
+  int pass_size(std::span<const Row> rows) const {
+    const int pass_rows = model_.internals().plan.pass_rows, most = std::min(static_cast<int>(rows.size()), pass_rows);
+    int count = 0;
+    for (int outputs = 0; count < most && outputs < detail::pass_outputs && rows[count].entry == rows[0].entry;
+         ++count) {
+      outputs += rows[count].wants_logits ? 1 : 0;
+    }
+    for (int row = count - 1; row >= 0; --row) {
+      if (waits_for(rows[row], rows.subspan(count))) count = row;
+    }
+    if (count == 0) {
+      throw Error("{} rows see one another, and a pass holds only {}, or {} that want logits; shorten the input{}",
+                  rows[0].visible.end - rows[0].visible.begin, pass_rows, detail::pass_outputs,
+                  model_.on_gpu() ? ", or raise the GPU budget" : "");
+    }
+    return count;
   }
 
   // Runs as many of the rows as fit in one pass, and returns how many that was.
   int run_pass(std::span<const Row> rows, const LogitsSink& sink) {
-    const int most = std::min(static_cast<int>(rows.size()), model_.internals().plan.pass_rows);
-    int count = 0;
-    for (int outputs = 0; count < most && outputs < detail::pass_outputs; ++count) {
-      outputs += rows[count].wants_logits ? 1 : 0;
-    }
+    const int count = pass_size(rows);
     const Tensor<Cpu> logits = runner_->run(rows.first(count), instruments_);
     for (int row = 0, output = 0; row < count; ++row) {
-      if (rows[row].wants_logits) sink(row, logits.row(output++));
+      if (!rows[row].wants_logits) continue;
+      if (output == logits.rows()) throw Error("a row wants logits, and the entry {} gives none", rows[row].entry);
+      sink(row, logits.row(output++));
     }
     return count;
   }

@@ -36,7 +36,7 @@ class StackRunner : public Runner {
 
   Tensor<Cpu> run(std::span<const Row> rows, const Instruments& instruments) override {
     const auto pass = [&] {
-      Step<D> step(queue_, caches_, instruments);
+      Step<D> step(queue_, caches_, instruments, rows.front().entry);
       return stack_(step);
     };
     return queue_.run(rows, pass, /*repeatable=*/!instruments.any());
@@ -76,7 +76,8 @@ namespace pi::inline PI_ISA {
 
 // A model's layers: constructed from a Loader, and called with a Step to enqueue a forward pass and give its logits.
 // It may also have `architecture`, the name that files must bear, and `import(Checkpoint&)`, which turns a Hugging
-// Face checkpoint's settings and names into those that its layers read.
+// Face checkpoint's settings and names into those that its layers read. An import that sets "tokenizer.ggml.model",
+// to "none" if the caller has a tokenizer of its own, keeps the folder's from being read.
 template <class Stack>
 concept LayerStack = Device<decltype(detail::device_of(&Stack::operator()))>;
 

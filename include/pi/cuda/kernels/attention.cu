@@ -9,13 +9,14 @@ namespace {
 
 constexpr int threads = 128;
 
-__device__ __half* slot_of(const Attention& a, Half* all, int head, int slot) {
+template <class Arguments>
+__device__ __half* slot_of(const Arguments& a, Half* all, int head, int slot) {
   return reinterpret_cast<__half*>(all) + (std::int64_t{head} * a.cache.slots + slot) * a.heads.size;
 }
 
 // Grid: query heads and then key heads, rows. A thread takes a pair of values.
-__global__ void rotate_and_store_kernel(const __grid_constant__ Attention a) {
-  const int token = blockIdx.y, pair = threadIdx.x, size = a.heads.size, key_head = blockIdx.x - a.heads.count;
+__global__ void rotate_and_store_kernel(const __grid_constant__ NewKeys a, int query_heads) {
+  const int token = blockIdx.y, pair = threadIdx.x, size = a.heads.size, key_head = blockIdx.x - query_heads;
   const Row row = a.rows[token];
   const bool neox = a.heads.rope == RopeStyle::neox;
   const int first = neox ? pair : 2 * pair, second = neox ? pair + size / 2 : 2 * pair + 1;
@@ -42,6 +43,8 @@ struct Running {
     const float both = fmaxf(peak, other_peak), own = __expf(peak - both), other = __expf(other_peak - both);
     *this = {both, own * total + other * other_total, own * sum + other * other_sum};
   }
+
+  __device__ float mean() const { return total == 0 ? 0 : sum / total; }
 };
 
 // Grid: heads, rows, splits. A team of lanes, with 8 values each, takes a slot.
@@ -50,7 +53,8 @@ __global__ void __launch_bounds__(threads) attend_kernel(const __grid_constant__
   const int head = blockIdx.x, token = blockIdx.y, size = a.heads.size;
   const int key_head = head / (a.heads.count / a.heads.key_count);
   const int teams = threads / team_size, team = threadIdx.x / team_size, offset = threadIdx.x % team_size * 8;
-  const SlotRange visible = a.rows[token].visible;
+  const SlotRange visible = a.to_source ? a.rows[token].source : a.rows[token].visible;
+  const int own_slot = a.rows[token].slot;
   const int length = max(in_flight * teams, pieces(visible.end - visible.begin, a.splits));
   const int begin = visible.begin + blockIdx.z * length, end = min(visible.end, begin + length);
 
@@ -71,7 +75,9 @@ __global__ void __launch_bounds__(threads) attend_kernel(const __grid_constant__
 #pragma unroll
       for (int i = 0; i < 8; ++i) score += query[i] * key[i];
       score = warp_sum(score, team_size) * a.heads.scale;
-      if (first + turn * teams + team >= end) continue;
+      const int slot = first + turn * teams + team;
+      if (slot >= end) continue;
+      if (a.heads.bias != nullptr) score += a.heads.bias_at(head, slot - own_slot);
       const float raised = fmaxf(peak, score), kept = __expf(peak - raised), weight = __expf(score - raised);
       peak = raised, total = total * kept + weight;
 #pragma unroll
@@ -89,7 +95,7 @@ __global__ void __launch_bounds__(threads) attend_kernel(const __grid_constant__
     for (int other = 0; other < teams; ++other)
       all.merge(peaks[other], totals[other], all_sums[other * team_size * 8 + i]);
     if (a.splits == 1) {
-      a.out[token][head * size + i] = all.sum / all.total;
+      a.out[token][head * size + i] = all.mean();
       continue;
     }
     float* partial = a.partials[(token * a.heads.count + head) * a.splits + blockIdx.z];
@@ -107,17 +113,23 @@ __global__ void merge_splits_kernel(const __grid_constant__ Attention a) {
     const float* partial = a.partials[(token * a.heads.count + head) * a.splits + split];
     all.merge(partial[size], partial[size + 1], partial[threadIdx.x]);
   }
-  a.out[token][head * size + threadIdx.x] = all.sum / all.total;
+  a.out[token][head * size + threadIdx.x] = all.mean();
 }
 
 }  // namespace
+
+void rotate_and_store(const NewKeys& new_keys, Stream stream) {
+  const Heads& heads = new_keys.heads;
+  const int query_heads = new_keys.queries.data != nullptr ? heads.count : 0;
+  const dim3 grid(query_heads + heads.key_count, new_keys.keys.rows);
+  rotate_and_store_kernel<<<grid, heads.size / 2, 0, stream>>>(new_keys, query_heads);
+}
 
 void attend(const Attention& attention, Stream stream) {
   const Heads& heads = attention.heads;
   const int rows = attention.queries.rows;
   int team_size = 1;
   while (team_size * 8 < heads.size) team_size *= 2;
-  rotate_and_store_kernel<<<dim3(heads.count + heads.key_count, rows), heads.size / 2, 0, stream>>>(attention);
   attend_kernel<<<dim3(heads.count, rows, attention.splits), threads, 0, stream>>>(attention, team_size);
   if (attention.splits > 1) merge_splits_kernel<<<dim3(heads.count, rows), heads.size, 0, stream>>>(attention);
 }
