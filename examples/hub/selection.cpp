@@ -17,7 +17,8 @@ using Names = std::vector<std::string>;
 
 constexpr const char* shard_index = "model.safetensors.index.json";
 constexpr std::array settings_files{"config.json",           "generation_config.json",  "tokenizer.json",
-                                    "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"};
+                                    "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+                                    "spiece.model"};
 constexpr std::array older_tokenizer_files{"tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json"};
 
 Names names_ending(const Listing& listing, std::string_view ending) {

@@ -37,6 +37,10 @@ TEST_CASE_FIXTURE(MockHub, "only what the model needs is fetched") {
     files.erase("tokenizer.json");
     wanted.insert(wanted.end(), {"model.safetensors", "vocab.json", "merges.txt"});
   }
+  SUBCASE("a SentencePiece model beside tokenizer.json") {
+    files["spiece.model"] = "pieces";
+    wanted.insert(wanted.end(), {"model.safetensors", "tokenizer.json", "spiece.model"});
+  }
   SUBCASE("shards with unusual names") {
     files["pärt #1?.safetensors"] = mock_weights(1);
     files["rest.safetensors"] = mock_weights(2);
