@@ -1,5 +1,10 @@
-// pi-translate: runs T5, an architecture that the library does not have.
+// pi-translate: runs T5, an architecture that the library does not have, makes it sparse, and measures the cost.
+#include <unistd.h>
+
+#include <filesystem>
 #include <optional>
+#include <span>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -8,26 +13,78 @@
 #include "common/console.hpp"
 #include "custom_stack/greedy.hpp"
 #include "custom_stack/pieces.hpp"
-#include "pi/cuda/queue.hpp"
-#include "pi/runtime/load.hpp"
+#include "pi/powerinfer.hpp"
+#include "pi/prepare/fit.hpp"
 
 namespace pi::programs {
 namespace {
 
+namespace fs = std::filesystem;
+
+constexpr int side_by_side = 32;  // as many as one pass gives logits for
+
 struct TranslateFlags {
   ModelFlags model{.model = "google-t5/t5-small"};
-  std::string prompt;
+  std::optional<std::string> prompt, calibrate, evaluate, output;
+  std::optional<double> max_kl;
 };
 
 void declare(CLI::App& app, TranslateFlags& flags) {
-  app.add_option("-p,--prompt", flags.prompt, "Such as \"translate English to German: Good morning.\"")->required();
+  auto* prompt = app.add_option("-p,--prompt", flags.prompt, "Such as \"translate English to German: Good morning.\"");
+  auto* calibrate = app.add_option("--calibrate", flags.calibrate, "Fit predictors on this file of one input per line");
+  app.add_option("-o,--output", flags.output, "Keep the calibrated model in this file")->needs(calibrate);
+  app.add_option("--max-kl", flags.max_kl, "The most that the predictors may cost; by default 0.002")
+      ->check(between(1e-9, 10))
+      ->needs(calibrate);
+  app.add_option("--evaluate", flags.evaluate, "Compare sparse with dense on this file of one input per line")
+      ->excludes(prompt);
   add_model_flags(app, flags.model);
 }
 
-Model load_t5(Checkpoint checkpoint, const ModelFlags& flags, int sequences) {
+// Something to translate, and its name in errors.
+struct Input {
+  std::string text, name;
+};
+
+std::vector<Input> read_inputs(const std::optional<std::string>& path) {
+  if (!path) return {};
+  std::vector<Input> inputs;
+  std::istringstream lines(read_text_file(*path));
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    if (line.find_first_not_of(" \t") != std::string::npos)
+      inputs.push_back({line, fmt::format("{}: line {}", *path, number)});
+  }
+  if (inputs.empty()) throw Error("{}: the file is empty; it needs one input per line", *path);
+  return inputs;
+}
+
+std::vector<t5::Tokens> tokenize(const Model& model, std::span<const Input> inputs) {
+  const t5::Pieces pieces(model.metadata());
+  std::vector<t5::Tokens> all;
+  for (const auto& [text, name] : inputs) {
+    const auto size = std::ssize(all.emplace_back(pieces.encode(text)));
+    if (size == 1) throw Error("{} is empty", name);
+    if (size > model.context()) throw Error("{} has {} tokens, and the context holds {}", name, size, model.context());
+  }
+  return all;
+}
+
+// Each input, with what the dense model makes of it.
+std::vector<Sample> samples_of(const Model& model, std::span<const Input> inputs) {
+  Session session(model);
+  session.attach({.dense = true});
+  std::vector<Sample> samples;
+  for (const auto& translation : t5::translate(session, tokenize(model, inputs), show_progress())) {
+    samples.push_back(translation.rows());
+  }
+  return samples;
+}
+
+Model load_t5(Checkpoint checkpoint, const ModelFlags& flags, std::size_t inputs) {
+  const LoadOptions options = load_options(flags, static_cast<int>(std::min<std::size_t>(inputs, side_by_side)));
   const auto load_on = [&]<Device D>() {
-    Model model =
-        pi::load<t5::T5<AnyQuant, D>>(std::move(checkpoint), placement_policy(flags), load_options(flags, sequences));
+    Model model = pi::load<t5::T5<AnyQuant, D>>(std::move(checkpoint), placement_policy(flags), options);
     print_summary(model, flags);
     return model;
   };
@@ -37,20 +94,79 @@ Model load_t5(Checkpoint checkpoint, const ModelFlags& flags, int sequences) {
   return load_on.operator()<Cpu>();
 }
 
-int run(const TranslateFlags& flags) {
-  wants_gpu(flags.model);
-  const Model model = load_t5(open_checkpoint(locate(flags.model)), flags.model, 1);
-  const t5::Pieces pieces(model.metadata());
-  const t5::Tokens input = pieces.encode(flags.prompt);
-  if (input.size() == 1) throw Error("the prompt is empty");
-  if (std::ssize(input) > model.context()) {
-    throw Error("the prompt has {} tokens, and the context holds {}", input.size(), model.context());
+void refuse_overwriting_inputs(const TranslateFlags& flags, const fs::path& model) {
+  std::error_code ignored;
+  std::vector<fs::path> inputs{model, *flags.calibrate, flags.evaluate.value_or("")};
+  for (const auto& file : fs::directory_iterator(model, ignored)) {
+    if (file.path().extension() != ".gguf" || !fs::exists(model / "config.json", ignored)) inputs.push_back(file);
   }
+  for (const fs::path& input : inputs) {
+    if (fs::equivalent(input, *flags.output, ignored)) {
+      throw Error("{}: the output would replace a file that it is made from", *flags.output);
+    }
+  }
+}
+
+// Returns the prepared model. `later` are the inputs that it will be given, which had better be refused now.
+Checkpoint calibrate(const TranslateFlags& flags, std::span<const Input> later) {
+  const std::vector<Input> inputs = read_inputs(flags.calibrate);
+  const fs::path path = flags.output ? fs::path(*flags.output)
+                                     : fs::temp_directory_path() / fmt::format("pi-translate-{}.gguf", ::getpid());
+  OutputFile file(path);
+  const fs::path source = locate(flags.model);
+  if (flags.output) refuse_overwriting_inputs(flags, source);
+
+  const Model model = load_t5(open_checkpoint(source), flags.model, inputs.size());
+  tokenize(model, later);
+  const std::vector<Sample> samples = samples_of(model, inputs);
+  const Progress progress = show_progress();
+  const Profile rates = profile(model, samples, progress);
+  const Sparsity sparsity = fit_sparsity(model, samples, {.max_kl = flags.max_kl, .progress = progress});
+  for (const std::string& line : describe(sparsity)) print_line(line);
+  for (const std::string& notice : write_prepared(file, model, rates, {.sparsity = &sparsity, .progress = progress})) {
+    print_notice(notice);
+  }
+  if (flags.output) print_line(fmt::format("wrote {} ({})", *flags.output, format_bytes(file.size())));
+  Checkpoint prepared = open_checkpoint(path);
+  if (!flags.output) fs::remove(path);  // it stays mapped
+  return prepared;
+}
+
+void print_translation(const Model& model, std::span<const Input> prompt) {
   Session session(model);
-  const t5::Translation translation = t5::translate(session, {&input, 1}).front();
-  print_result(pieces.decode(translation.output) + "\n");
+  const t5::Translation translation = t5::translate(session, tokenize(model, prompt)).front();
+  print_result(t5::Pieces(model.metadata()).decode(translation.output) + "\n");
   if (!translation.ended)
     print_notice(fmt::format("the translation was cut off at {} tokens", translation.output.size()));
+}
+
+void print_evaluation(const Model& model, std::span<const Input> inputs) {
+  const Comparison cost = compare_with_dense(model, samples_of(model, inputs), show_progress());
+  Bytes predictor_bytes = 0;
+  for (const WeightGroup& group : model.costs().groups) predictor_bytes += group.predictor.bytes(group.units);
+  const nlohmann::ordered_json result{{"computed_share", cost.computed_share},
+                                      {"kl", cost.kl},
+                                      {"top1", cost.top1},
+                                      {"tokens", cost.tokens},
+                                      {"firing_share", cost.firing_share},
+                                      {"hot_firing_share", cost.hot_firing_share},
+                                      {"predictor_bytes", predictor_bytes}};
+  print_result(result.dump() + "\n");
+}
+
+int translate(const TranslateFlags& flags) {
+  if (!flags.prompt && !flags.calibrate && !flags.evaluate) throw CLI::RequiredError("-p, --calibrate or --evaluate");
+  const bool on_gpu = wants_gpu(flags.model);
+  const std::vector<Input> inputs =
+      flags.prompt ? std::vector{Input{*flags.prompt, "the prompt"}} : read_inputs(flags.evaluate);
+  Checkpoint checkpoint = flags.calibrate ? calibrate(flags, inputs) : open_checkpoint(locate(flags.model));
+  if (inputs.empty()) return 0;
+
+  // Hot neurons are never predicted, and any GPU holds all of T5's, so there are none unless the user asks for some.
+  ModelFlags placed = flags.model;
+  if (!placed.hot_share && (!on_gpu || (flags.evaluate && !placed.vram_budget))) placed.hot_share = 0;
+  const Model model = load_t5(std::move(checkpoint), placed, inputs.size());
+  flags.prompt ? print_translation(model, inputs) : print_evaluation(model, inputs);
   return 0;
 }
 
@@ -59,5 +175,6 @@ int run(const TranslateFlags& flags) {
 
 int main(int argc, char** argv) {
   using namespace pi::programs;
-  return run_program<TranslateFlags>("pi-translate", "Translate with T5.", {argv, argv + argc}, declare, run);
+  return run_program<TranslateFlags>("pi-translate", "Translate with T5, or make it sparse.", {argv, argv + argc},
+                                     declare, translate);
 }
