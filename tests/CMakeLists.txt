@@ -28,7 +28,7 @@ endfunction()
 
 pi_add_tests(data FOLDERS io placement quant)
 pi_add_tests(devices FOLDERS core cpu LIBRARIES $<TARGET_NAME_IF_EXISTS:pi::cuda>)
-pi_add_tests(models FOLDERS cuda models nn prepare runtime LIBRARIES $<TARGET_NAME_IF_EXISTS:pi::cuda>)
+pi_add_tests(models FOLDERS cuda models nn prepare runtime LIBRARIES pi_fitting $<TARGET_NAME_IF_EXISTS:pi::cuda>)
 
 pi_add_tests(programs FOLDERS programs)
 target_compile_definitions(test-programs PRIVATE PI_BIN_DIR="$<TARGET_FILE_DIR:pi-chat>")

@@ -1,8 +1,10 @@
-// The result of fitting: for each FFN, how its cold neurons are skipped, and what that was measured to cost.
+// What fitting is asked for, and its result: for each FFN, how its cold neurons are skipped, and what that was measured
+// to cost.
 #pragma once
 
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +12,28 @@
 #include "pi/prepare/comparison.hpp"
 
 namespace pi::inline PI_ISA {
+
+struct FitOptions {
+  // From the same weights run dense. By default it is 0.002, and only layers with a ReLU are touched. If it is given,
+  // other layers get floors, and failing to save anything is an error.
+  std::optional<double> max_kl;
+  std::vector<PredictorKind> kinds{PredictorKind::one_bit, PredictorKind::two_bit, PredictorKind::low_rank,
+                                   PredictorKind::mlp, PredictorKind::floors};
+  Bytes input_memory = 1_GiB;  // for the inputs of the layers that are fitted from one run over the samples
+  Progress progress;
+};
+
+// The FFNs that fit_sparsity() would work on. One with a ReLU needs a NeuronPredictor beside it, not already
+// PowerInfer's.
+inline std::vector<std::string> fittable_layers(const Model& model, const FitOptions& options = {}) {
+  std::vector<std::string> names;
+  for (const WeightGroup& group : model.costs().groups) {
+    if (group.kind != WeightGroup::Kind::neurons) continue;
+    const detail::FfnFacts& facts = model.internals().inventory().ffns.at(group.name);
+    if (facts.activation.is_sparse() ? facts.takes_predictor : options.max_kl.has_value()) names.push_back(group.name);
+  }
+  return names;
+}
 
 struct PackedMatrix {
   Format format;

@@ -96,7 +96,7 @@ inline std::vector<Choice> allocate(std::span<const LayerOptions> layers, double
     }
     return choices;
   };
-  double low = 0, high = 100, kl = 0;  // the price's logarithm
+  double low = -20, high = 100, kl = 0;  // the price's logarithm
   for (int round = 0; round < 30; ++round) {
     const double middle = (low + high) / 2;
     at_price(std::exp(middle), kl);

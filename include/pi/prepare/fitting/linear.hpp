@@ -1,7 +1,6 @@
 // The predictors that need no training: low-bit copies of an FFN's first matrix, factorisations of it, and floors.
 #pragma once
 
-#include <Eigen/Eigenvalues>
 #include <algorithm>
 #include <cmath>
 #include <random>
@@ -55,12 +54,29 @@ inline FittedPredictor fit_copy(const Layer& layer, PredictorKind kind) {
 }
 
 // The first matrix as outputs^T * inputs, on standardised inputs. The directions are those in which the neurons' values
-// vary most, largest first, so any number of the first ones is the best factorisation of that rank.
+// vary most, largest first, so any number of the first ones is nearly the best factorisation of that rank.
 struct Factors {
   Vector mean, scale;
   Dense inputs;   // [rank, width], each giving values of deviation 1
   Dense outputs;  // [rank, neurons]
 };
+
+// The triangular matrix that makes rows with these inner products orthonormal, each given those before it. Eigen's
+// decompositions would double the time that fitting takes to compile.
+inline Dense orthonormaliser(const Dense& gram) {
+  HostMatrix<double> turn = HostMatrix<double>::Identity(gram.rows(), gram.rows());
+  for (Eigen::Index row = 0; row < gram.rows(); ++row) {
+    const Eigen::RowVectorXd products = gram.row(row).cast<double>();
+    double left = products[row];
+    for (Eigen::Index before = 0; before < row; ++before) {
+      const double along = turn.row(before).head(before + 1).dot(products.head(before + 1));
+      turn.row(row).head(before + 1) -= along * turn.row(before).head(before + 1);
+      left -= along * along;
+    }
+    turn.row(row) *= left > 1e-5 * products[row] ? 1 / std::sqrt(left) : 0;  // otherwise it is only rounding
+  }
+  return turn.cast<float>();
+}
 
 inline Factors factorise(const Layer& layer, int rank) {
   Algebra& algebra = layer.algebra();
@@ -71,14 +87,11 @@ inline Factors factorise(const Layer& layer, int rank) {
 
   std::mt19937 random(1);
   Dense basis = Dense::NullaryExpr(rank, layer.neurons(), [&] { return static_cast<float>(random()) * 0x1p-31F - 1; });
-  for (int round = 0; round < 3; ++round) {  // subspace iteration
+  for (int round = 0; round < 3; ++round) {  // orthogonal iteration
     const Dense along = algebra.project(values, algebra.bind(basis)).transpose();
     basis = algebra.combine(along, algebra.bind(values));
     for (auto row : basis.rowwise()) row /= static_cast<float>(x.rows());
-    const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> gram(
-        algebra.project(basis, algebra.bind(basis)).cast<double>());
-    const Eigen::ArrayXd sizes = gram.eigenvalues().array().max(1e-7 * gram.eigenvalues().maxCoeff() + 1e-30).sqrt();
-    const Dense turn = (gram.eigenvectors().transpose().array().colwise() / sizes).colwise().reverse().cast<float>();
+    const Dense turn = orthonormaliser(algebra.project(basis, algebra.bind(basis)));
     basis = algebra.combine(turn, algebra.bind(basis));
   }
 
