@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "pi/placement/placement.hpp"
+#include "pi/placement/ranking.hpp"
 
 namespace pi::inline PI_ISA {
 
@@ -14,27 +14,14 @@ struct HottestFirst {
 
   Placement operator()(const Profile& profile, const Costs& costs, Bytes budget) const {
     if (!(max_hot_share >= 0 && max_hot_share <= 1)) throw Error("a share is from 0 to 1, not {}", max_hot_share);
-    Placement placement;
-    std::vector<Chunk> rows, neurons;
+    Placement placement = detail::place_always_read(profile, costs, budget, max_hot_share == 1);
+    std::vector<Chunk> chunks;
     for (const WeightGroup& group : costs.groups) {
-      Share& share = placement[group.name];
-      if (group.kind == WeightGroup::Kind::rows) {
-        for (int first = 0; first < group.units; first += group.granularity) rows.push_back({&group, &share, first, 1});
-      } else {
-        rank(group, profile, share, neurons);
-      }
+      if (group.kind == WeightGroup::Kind::neurons) add_chunks(group, profile, placement[group.name], chunks);
     }
-    std::ranges::stable_sort(neurons, std::ranges::greater{}, &Chunk::heat);
-    take(rows, budget, budget);
-    const bool all_hot = max_hot_share == 1 && costs.bytes(WeightGroup::Kind::neurons) <= budget;
-    for (const WeightGroup& group : costs.groups) {
-      const Bytes predictor = group.predictor.bytes(group.units);
-      if (all_hot || predictor == 0 || predictor > budget) continue;
-      placement[group.name].predictor_resident = true;
-      budget -= predictor;
-    }
+    std::ranges::stable_sort(chunks, std::ranges::greater{}, &Chunk::heat);
     const auto limit = max_hot_share * static_cast<double>(costs.bytes(WeightGroup::Kind::neurons));
-    take(neurons, budget, static_cast<Bytes>(limit));
+    take(chunks, budget - resident_bytes(placement, costs), static_cast<Bytes>(limit));
     return placement;
   }
 
@@ -49,17 +36,8 @@ struct HottestFirst {
 
   static int size_of(const WeightGroup& group, int first) { return std::min(group.granularity, group.units - first); }
 
-  static void rank(const WeightGroup& group, const Profile& profile, Share& share, std::vector<Chunk>& chunks) {
-    std::vector<float> rates(group.units);
-    if (const auto found = profile.find(group.name); found != profile.end()) {
-      rates = found->second;
-    } else {
-      for (int unit = 0; unit < group.units; ++unit) rates[unit] = 1 - static_cast<float>(unit) / group.units;
-    }
-    if (group.reorderable && !std::ranges::is_sorted(rates, std::ranges::greater{})) {
-      share.order = detail::hottest_order(rates);
-      std::ranges::sort(rates, std::ranges::greater{});
-    }
+  static void add_chunks(const WeightGroup& group, const Profile& profile, Share& share, std::vector<Chunk>& chunks) {
+    const std::vector<float> rates = detail::ranked_rates(group, profile, share);
     double heat = 1;  // never rising, since a chunk can be taken only after those before it
     for (int first = 0; first < group.units; first += group.granularity) {
       const int size = size_of(group, first);
@@ -69,7 +47,7 @@ struct HottestFirst {
   }
 
   // Takes units of up to `limit` bytes. A neuron that becomes hot gives back its row of the predictor.
-  static void take(const std::vector<Chunk>& chunks, Bytes& budget, Bytes limit) {
+  static void take(const std::vector<Chunk>& chunks, Bytes budget, Bytes limit) {
     for (const auto& [group, share, first, heat] : chunks) {
       const int size = size_of(*group, first);
       const Bytes bytes = size * group->unit_bytes;

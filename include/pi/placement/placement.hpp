@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <functional>
@@ -44,6 +46,11 @@ struct WeightGroup {
   bool gate_first = false;  // whether it does give zero whenever the neuron does not fire
   double above_floors = 1;  // otherwise, the share of cold neurons that go on to read that part
   PredictorCost predictor{};
+
+  // What it takes of the GPU.
+  Bytes bytes(int resident, bool predictor_resident) const {
+    return resident * unit_bytes + (predictor_resident ? predictor.bytes(units - resident) : 0);
+  }
 
   // The bytes that a token is expected to read of a unit that fires at this rate, not counting the predictor.
   double hot_reads(double rate) const { return unit_bytes - later_bytes * (gate_first ? 1 - rate : 0); }
@@ -106,10 +113,7 @@ inline Bytes resident_bytes(const Placement& placement, const Costs& costs) {
   Bytes total = 0;
   for (const WeightGroup& group : costs.groups) {
     const auto found = placement.find(group.name);
-    if (found == placement.end()) continue;
-    const Share& share = found->second;
-    total += share.resident * group.unit_bytes;
-    total += share.predictor_resident ? group.predictor.bytes(group.units - share.resident) : 0;
+    if (found != placement.end()) total += group.bytes(found->second.resident, found->second.predictor_resident);
   }
   return total;
 }
@@ -118,11 +122,22 @@ inline Bytes resident_bytes(const Placement& placement, const Costs& costs) {
 
 namespace pi::detail::inline PI_ISA {
 
-// Indices from the highest rate to the lowest. Ties keep their order.
+// Indices from the highest rate to the lowest. Ties keep their order. It is a radix sort, since comparing took 200 ms
+// for a 70B model on a Zen 3 core.
 inline std::vector<std::int32_t> hottest_order(std::span<const float> rates) {
-  std::vector<std::int32_t> order(rates.size());
+  std::vector<std::int32_t> order(rates.size()), next(rates.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](std::int32_t left, std::int32_t right) { return rates[left] > rates[right]; });
+  for (int shift = 0; shift < 32; shift += 8) {
+    const auto digit = [&](std::int32_t unit) {
+      const auto bits = std::bit_cast<std::uint32_t>(rates[unit] + 0.0F);  // the sum turns -0 into 0
+      return (bits >> 31 != 0 ? bits : bits ^ 0x7FFF'FFFFU) >> shift & 0xFFU;
+    };
+    std::array<std::int32_t, 256> starts{};
+    for (const std::int32_t unit : order) ++starts[digit(unit)];
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0);
+    for (const std::int32_t unit : order) next[starts[digit(unit)]++] = unit;
+    order.swap(next);
+  }
   return order;
 }
 

@@ -1,0 +1,111 @@
+// Predicts the time of a generated token from the bytes that it reads on each side. Arithmetic, kernel launches and
+// the KV cache are left out, so this is a ceiling on the rate, and closest for large models at short contexts.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "pi/placement/placement.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+// One way to divide a group, and what a token is then expected to do.
+struct Cut {
+  int resident = 0;
+  double firings = 0;    // of the resident units
+  double hot_reads = 0;  // in bytes, not counting the predictor
+  double cold_reads = 0;
+};
+
+// Every cut that the granularity allows, from no resident units to all. Units with no known rate count as always
+// firing.
+inline std::vector<Cut> cuts_of(const WeightGroup& group, std::span<const float> rates) {
+  std::vector<Cut> cuts(1);
+  for (Cut cut; cut.resident < group.units; cuts.push_back(cut)) {
+    const int size = std::min(group.granularity, group.units - cut.resident);
+    const auto add = [&](double rate, int count) {
+      cut.firings += count * rate;
+      cut.hot_reads += count * group.hot_reads(rate);
+      cut.cold_reads += count * group.cold_reads(rate);
+    };
+    if (rates.empty()) {
+      add(1, size);
+    } else {
+      for (const float rate : rates.subspan(cut.resident, size)) add(rate, 1);
+    }
+    cut.resident += size;
+  }
+  const double all_cold = cuts.back().cold_reads;
+  for (Cut& cut : cuts) cut.cold_reads = all_cold - cut.cold_reads;  // until now, those of the units before the cut
+  return cuts;
+}
+
+// The same, with the units in a share's order.
+inline std::vector<Cut> cuts_of(const WeightGroup& group, const Profile& profile, const Share& share) {
+  const auto found = profile.find(group.name);
+  if (found == profile.end()) return cuts_of(group, {});
+  if (share.order.empty()) return cuts_of(group, found->second);
+  std::vector<float> rates(group.units);
+  std::ranges::transform(share.order, rates.begin(), [&](std::int32_t unit) { return found->second[unit]; });
+  return cuts_of(group, rates);
+}
+
+// A predictor on the GPU runs first. Then the hot and the cold units overlap, at the price of one hand-off.
+inline double seconds_of(const WeightGroup& group, const Cut& cut, bool predictor_resident, const Machine& machine) {
+  const auto predictor = static_cast<double>(group.predictor.bytes(group.units - cut.resident));
+  if (!machine.has_gpu) return (predictor + cut.hot_reads + cut.cold_reads) / machine.host_bandwidth;
+  const double hot = cut.hot_reads / machine.gpu_bandwidth;
+  if (cut.resident == group.units) return hot;
+  const double before = predictor_resident ? predictor / machine.gpu_bandwidth : 0;
+  const double cold = (cut.cold_reads + (predictor_resident ? 0 : predictor)) / machine.host_bandwidth;
+  return before + machine.handoff_seconds + std::max(hot, cold);
+}
+
+// Where a placement has cut a group.
+struct Placed {
+  Cut cut;
+  double all_firings = 0;
+  bool predictor_resident = false;
+};
+
+inline Placed placed_by(const Placement& placement, const WeightGroup& group, const Profile& profile) {
+  static const Share on_host;
+  const auto found = placement.find(group.name);
+  const Share& share = found == placement.end() ? on_host : found->second;
+  const std::vector<Cut> cuts = cuts_of(group, profile, share);
+  return {cuts.at(divide_up(share.resident, group.granularity)), cuts.back().firings, share.predictor_resident};
+}
+
+inline void check_machine(const Machine& machine) {
+  const auto& [has_gpu, gpu, host, handoff] = machine;
+  if (gpu > 0 && host > 0 && handoff >= 0 && std::isfinite(gpu + host + handoff)) return;
+  throw Error("a machine cannot read {} and {} bytes a second, and hand off in {} seconds", gpu, host, handoff);
+}
+
+// To powers of two, so that noise in a measurement seldom changes a placement. A placement depends only on how the
+// GPU and the hand-off compare with the host, so it is those two ratios that are rounded.
+inline Machine rounded(const Machine& machine) {
+  const auto coarse = [](double value) { return std::exp2(std::round(std::log2(value))); };
+  const double host = coarse(machine.host_bandwidth);
+  return {machine.has_gpu, host * coarse(machine.gpu_bandwidth / machine.host_bandwidth), host,
+          coarse(machine.handoff_seconds * machine.host_bandwidth) / host};
+}
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+// For one token of one sequence, on costs.machine.
+inline double predicted_seconds(const Profile& profile, const Costs& costs, const Placement& placement) {
+  detail::check_machine(costs.machine);
+  double seconds = 0;
+  for (const WeightGroup& group : costs.groups) {
+    const detail::Placed placed = detail::placed_by(placement, group, profile);
+    seconds += detail::seconds_of(group, placed.cut, placed.predictor_resident, costs.machine);
+  }
+  return seconds;
+}
+
+}  // namespace pi::inline PI_ISA
