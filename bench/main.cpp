@@ -15,7 +15,7 @@ namespace {
 struct BenchFlags {
   ModelFlags model;
   int prompt = 512, generated = 64, batch = 1, depth = 0, repetitions = 3;
-  bool json = false;
+  bool json = false, dry_run = false;
 };
 
 void declare(CLI::App& app, BenchFlags& flags) {
@@ -27,6 +27,7 @@ void declare(CLI::App& app, BenchFlags& flags) {
   app.add_option("--depth", flags.depth, "Tokens in the context before each test")->check(between(0, 1 << 22));
   app.add_option("-r,--repetitions", flags.repetitions, "The median is reported")->check(between(1, 1000));
   app.add_flag("--json", flags.json, "Print JSON");
+  app.add_flag("--dry-run", flags.dry_run, "Print the placement, the memory and the predicted rate, and exit");
 }
 
 class Workload {
@@ -83,6 +84,10 @@ int bench(const BenchFlags& flags) {
   if (model_flags.context == 0) model_flags.context = needed;
   if (model_flags.context < needed)
     throw Error("this needs a context of {}, and -c is {}", needed, model_flags.context);
+  if (flags.dry_run) {
+    print_dry_run(model_flags, flags.batch, flags.json);
+    return 0;
+  }
   const Model model = load(model_flags, flags.batch);
 
   Workload workload(model, flags);

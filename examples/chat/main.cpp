@@ -14,7 +14,7 @@ namespace {
 struct ChatFlags {
   ModelFlags model{.model = "HuggingFaceTB/SmolLM2-360M-Instruct"};
   std::optional<std::string> prompt, file, system;
-  bool raw = false;
+  bool raw = false, dry_run = false;
   GenerateOptions generation;
 };
 
@@ -28,6 +28,7 @@ void declare(CLI::App& app, ChatFlags& flags) {
   app.add_option("--stop", flags.generation.stop_strings, "End the reply before this text; may be repeated")
       ->take_all();
   app.add_flag("--ignore-eos", flags.generation.ignore_end, "Never let the model end its reply");
+  app.add_flag("--dry-run", flags.dry_run, "Print the placement, the memory and the predicted rate, and exit");
   add_model_flags(app, flags.model);
 
   SamplerOptions& sampling = flags.generation.sampling;
@@ -113,6 +114,10 @@ void converse(Responder& responder) {
 }
 
 int chat(const ChatFlags& flags) {
+  if (flags.dry_run) {
+    print_dry_run(flags.model);
+    return 0;
+  }
   std::optional<std::string> prompt = flags.prompt;
   if (flags.file) {
     prompt = read_text_file(*flags.file);

@@ -17,6 +17,26 @@ int fail(const char* program, std::string message, int status) {
   return status;
 }
 
+void add_placement_flags(CLI::App& app, ModelFlags& flags) {
+  const auto add = [&](const char* name, auto& value, const char* description) {
+    return app.add_option(name, value, description)->group("Placement");
+  };
+  add("--vram-budget", flags.vram_budget, "All the GPU memory to use; by default, what is free less a margin")
+      ->type_name("GIB")
+      ->check(between(0, 1 << 20));
+  CLI::Option* policy = add("--policy", flags.policy, "What gets the GPU's memory")
+                            ->check(CLI::IsMember({"balanced", "most-firings", "hottest-first"}))
+                            ->capture_default_str();
+  add("--hot-share", flags.hot_share, "Place the hottest neurons first, up to this share of them, from 0 to 1")
+      ->check(between(0, 1))
+      ->excludes(policy);
+  add("--gpu-bandwidth", flags.gpu_bandwidth, "In place of measuring it")->type_name("GB/S")->check(between(0.01, 1e6));
+  add("--host-bandwidth", flags.host_bandwidth, "Likewise")->type_name("GB/S")->check(between(0.01, 1e6));
+  add("--handoff", flags.handoff, "Likewise, from the GPU to the CPU and back")
+      ->type_name("MICROSECONDS")
+      ->check(between(0, 1e6));
+}
+
 }  // namespace
 
 CLI::Validator between(double least, double most) {
@@ -39,14 +59,6 @@ void add_model_flags(CLI::App& app, ModelFlags& flags) {
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str()
       ->group(group);
-  app.add_option("--vram-budget", flags.vram_budget,
-                 "All the GPU memory to use; by default, what is free less a margin")
-      ->type_name("GIB")
-      ->check(between(0, 1 << 20))
-      ->group(group);
-  app.add_option("--hot-share", flags.hot_share, "The most of the neurons to put on the GPU, from 0 to 1")
-      ->check(between(0, 1))
-      ->group(group);
   app.add_option("-t,--threads", flags.threads, "By default, the performance cores")
       ->check(between(1, 1024))
       ->group(group);
@@ -59,6 +71,7 @@ void add_model_flags(CLI::App& app, ModelFlags& flags) {
   app.add_option("--quant", flags.quant, "Convert the weights while loading")
       ->transform(CLI::IsMember({"f16", "q8_0", "q4_0"}, CLI::ignore_case))
       ->group(group);
+  add_placement_flags(app, flags);
 }
 
 int run_program(const char* name, const char* description, std::span<char*> arguments,

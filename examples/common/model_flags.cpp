@@ -22,6 +22,22 @@ DeviceChoice device_named(const std::string& name) {
   return name == "cpu" ? DeviceChoice::cpu : name == "cuda" ? DeviceChoice::cuda : DeviceChoice::automatic;
 }
 
+nlohmann::json as_json(const Forecast& forecast) {
+  const Machine& machine = forecast.costs.machine;
+  nlohmann::json result{{"predicted_decode_tokens_per_s", 1 / forecast.seconds_per_token},
+                        {"vram_bytes", forecast.vram},
+                        {"host_weight_bytes", forecast.host_weights},
+                        {"context", forecast.context},
+                        {"host_bytes_per_s", machine.host_bandwidth}};
+  if (!machine.has_gpu) return result;
+  result["gpu_bytes_per_s"] = machine.gpu_bandwidth;
+  result["handoff_s"] = machine.handoff_seconds;
+  for (const auto& [name, share] : forecast.placement) {
+    result["placement"][name] = {{"resident", share.resident}, {"predictor_resident", share.predictor_resident}};
+  }
+  return result;
+}
+
 }  // namespace
 
 std::filesystem::path locate(const ModelFlags& flags) { return locate_model(flags.model, std::cerr); }
@@ -36,10 +52,16 @@ LoadOptions load_options(const ModelFlags& flags, int sequences) {
                       .progress = show_progress()};
   if (!flags.instruction_set.empty()) options.instruction_set = instruction_set_named(flags.instruction_set);
   if (flags.vram_budget) options.vram = static_cast<Bytes>(*flags.vram_budget * 1_GiB);
+  if (flags.gpu_bandwidth) options.gpu_bandwidth = *flags.gpu_bandwidth * 1e9;
+  if (flags.host_bandwidth) options.host_bandwidth = *flags.host_bandwidth * 1e9;
+  if (flags.handoff) options.handoff_seconds = *flags.handoff / 1e6;
   return options;
 }
 
-AnyPolicy placement_policy(const ModelFlags& flags) { return HottestFirst{flags.hot_share.value_or(1)}; }
+AnyPolicy placement_policy(const ModelFlags& flags) {
+  if (flags.hot_share || flags.policy == "hottest-first") return HottestFirst{flags.hot_share.value_or(1)};
+  return flags.policy == "most-firings" ? AnyPolicy(MostFirings{}) : AnyPolicy(Balanced{});
+}
 
 void print_summary(const Model& model, const ModelFlags& flags) {
   for (const std::string& line : model.summary()) print_line(line);
@@ -54,6 +76,13 @@ Model load(const ModelFlags& flags, int sequences) {
   Model model = load_model(path, load_options(flags, sequences), device, placement_policy(flags));
   print_summary(model, flags);
   return model;
+}
+
+void print_dry_run(const ModelFlags& flags, int sequences, bool json) {
+  const Forecast forecast =
+      dry_run_model(locate(flags), load_options(flags, sequences), device_named(flags.device), placement_policy(flags));
+  print_result(json ? as_json(forecast).dump() + "\n" : fmt::format("{}\n", fmt::join(forecast.lines, "\n")));
+  for (const std::string& notice : forecast.notices) print_notice(notice);
 }
 
 Tokenizer load_tokenizer(const ModelFlags& flags) { return pi::load_tokenizer(locate(flags)); }

@@ -14,11 +14,14 @@ struct ModelFlags {
   std::string model;
   std::string device = "auto";
   std::optional<double> vram_budget;  // GiB
-  std::optional<double> hot_share;
+  std::optional<double> hot_share;    // in place of `policy`: HottestFirst, with this share
   int threads = 0;
   int context = 0;
   std::string quant;
   std::string instruction_set;
+  std::string policy = "balanced";
+  std::optional<double> gpu_bandwidth, host_bandwidth;  // GB/s
+  std::optional<double> handoff;                        // microseconds
 };
 
 // Downloads the model if it is a hub name.
@@ -27,6 +30,9 @@ std::filesystem::path locate(const ModelFlags& flags);
 // Says what went where.
 Model load(const ModelFlags& flags, int sequences = 1);
 Tokenizer load_tokenizer(const ModelFlags& flags);
+
+// Prints what load() would do, in words or as JSON.
+void print_dry_run(const ModelFlags& flags, int sequences = 1, bool json = false);
 
 // The steps of load(), for a program with a layer stack of its own. Ask wants_gpu() first: it refuses --device cuda
 // where there is no GPU, which should come before a download.

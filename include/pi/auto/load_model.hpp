@@ -4,19 +4,29 @@
 
 #include <filesystem>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "pi/auto/device_choice.hpp"
 #include "pi/models/llama.hpp"
-#include "pi/runtime/load.hpp"
+#include "pi/runtime/dry_run.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
-template <Device D>
-Model load_named(Checkpoint checkpoint, const AnyPolicy& policy, const LoadOptions& options) {
+// Calls visit(std::type_identity<Stack>()) for the checkpoint's architecture.
+template <Device D, class Visit>
+auto visit_architecture(const Checkpoint& checkpoint, const Visit& visit) {
   const std::string name = architecture_of(checkpoint);
-  if (name == Llama<AnyQuant, D>::architecture) return load<Llama<AnyQuant, D>>(std::move(checkpoint), policy, options);
+  if (name == Llama<AnyQuant, D>::architecture) return visit(std::type_identity<Llama<AnyQuant, D>>());
   throw Error("{}: the architecture {:?} is not supported", checkpoint.path.string(), name);
+}
+
+template <class Visit>
+auto visit_stack(const Checkpoint& checkpoint, [[maybe_unused]] bool on_gpu, const Visit& visit) {
+#ifdef PI_WITH_CUDA
+  if (on_gpu) return visit_architecture<Cuda>(checkpoint, visit);
+#endif
+  return visit_architecture<Cpu>(checkpoint, visit);
 }
 
 }  // namespace pi::detail::inline PI_ISA
@@ -24,14 +34,23 @@ Model load_named(Checkpoint checkpoint, const AnyPolicy& policy, const LoadOptio
 namespace pi::inline PI_ISA {
 
 inline Model load_model(const std::filesystem::path& path, const LoadOptions& options = {},
-                        DeviceChoice device = DeviceChoice::automatic, const AnyPolicy& policy = HottestFirst{}) {
+                        DeviceChoice device = DeviceChoice::automatic, const AnyPolicy& policy = Balanced{}) {
   Checkpoint checkpoint = open_checkpoint(path);
-  if (uses_gpu(device)) {
-#ifdef PI_WITH_CUDA
-    return detail::load_named<Cuda>(std::move(checkpoint), policy, options);
-#endif
-  }
-  return detail::load_named<Cpu>(std::move(checkpoint), policy, options);
+  return detail::visit_stack(checkpoint, uses_gpu(device), [&]<class Stack>(std::type_identity<Stack>) {
+    return load<Stack>(std::move(checkpoint), policy, options);
+  });
+}
+
+// What load_model() would do. Unless the CPU is chosen, a machine with no GPU plans for an assumed card, by default
+// one of 24 GiB.
+inline Forecast dry_run_model(const std::filesystem::path& path, LoadOptions options = {},
+                              DeviceChoice device = DeviceChoice::automatic, const AnyPolicy& policy = Balanced{}) {
+  Checkpoint checkpoint = open_checkpoint(path);
+  const bool on_gpu = device != DeviceChoice::cpu && uses_gpu(DeviceChoice::automatic);
+  if (!on_gpu) options.vram = device == DeviceChoice::cpu ? std::nullopt : std::optional(options.vram.value_or(24_GiB));
+  return detail::visit_stack(checkpoint, on_gpu, [&]<class Stack>(std::type_identity<Stack>) {
+    return dry_run<Stack>(std::move(checkpoint), policy, options);
+  });
 }
 
 }  // namespace pi::inline PI_ISA

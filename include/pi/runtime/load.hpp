@@ -1,9 +1,7 @@
 // Loads a model: its layers declare their weights, a policy places them within the budget, and they are committed.
 #pragma once
 
-#include <algorithm>
 #include <filesystem>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,10 +9,11 @@
 
 #include "pi/core/progress.hpp"
 #include "pi/io/open.hpp"
+#include "pi/placement/balanced.hpp"
 #include "pi/placement/hottest_first.hpp"
-#include "pi/runtime/load_options.hpp"
+#include "pi/placement/most_firings.hpp"
+#include "pi/runtime/planning.hpp"
 #include "pi/runtime/stack.hpp"
-#include "pi/runtime/summary.hpp"
 #include "pi/text/tokenizer_import.hpp"
 
 namespace pi::detail::inline PI_ISA {
@@ -58,36 +57,27 @@ inline std::optional<Tokenizer> tokenizer_of(const Metadata& keys) {
   return kind == "none" || kind == "no_vocab" ? std::nullopt : std::optional(Tokenizer(keys));
 }
 
-inline MemoryNeeds needs_of(const Inventory& inventory, const LoadOptions& options) {
-  constexpr Bytes partial_sums = 6_MiB;  // and, before any session, the staging of uploads
-  MemoryNeeds needs{.fixed = inventory.fixed_bytes,
-                    .weights = inventory.costs.bytes(),
-                    .cache_per_position = slot_bytes(inventory) * options.sequences,
-                    .scratch_fixed = partial_sums + Bytes{sizeof(float)} * pass_outputs * inventory.vocabulary_size,
-                    .sessions = options.sessions};
-  for (const auto& [kind, bytes] : inventory.scratch_per_row) needs.scratch_per_row += bytes;
-  return needs;
+// Constructs the layers, which only declare what they need.
+template <LayerStack Stack, Device D>
+auto declare(const D& device, Checkpoint checkpoint, const LoadOptions& options) {
+  adapt<Stack>(checkpoint);
+  const auto state = std::make_shared<LoadState<D>>(LoadState<D>{device, {std::move(checkpoint), options.quant}});
+  const auto model = std::make_shared<LoadedStack<Stack, D>>(state);
+  Inventory& inventory = state->inventory;
+  inventory.close();
+  if (!options.profile.empty()) inventory.profile = options.profile;
+  check_profile(inventory.profile, inventory.costs);
+  model->on_gpu = inventory.costs.machine.has_gpu = D::has_own_memory;
+  return std::pair(state, model);
 }
 
-inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, Bytes taken) {
-  const Metadata& keys = model.inventory().checkpoint.metadata;
-  const int trained = std::max(1, keys.get(keys.get<std::string>("general.architecture") + ".context_length", 8192));
-  const int wanted = options.context != 0 ? options.context : std::min(trained, 8192);
-  if (wanted < 1 || options.sequences < 1 || options.sessions < 1 || Bytes{wanted} * options.sequences > 1 << 24) {
-    throw Error("cannot hold {} sequences of {} tokens in each of {} sessions", options.sequences, wanted,
-                options.sessions);
-  }
-  MemoryNeeds needs = needs_of(model.inventory(), options);
-  needs.taken = taken;
-  model.plan = plan_memory(needs, budget, wanted, /*context_may_shrink=*/options.context == 0);
-  model.slots = model.plan.context * options.sequences;
-  if (model.plan.context < wanted) {
-    model.notices.push_back(
-        fmt::format("the context is {}, not {}, to fit the GPU budget", model.plan.context, wanted));
-  }
-  if (wanted > trained) model.notices.push_back(fmt::format("the model was trained for only {} positions", trained));
-  if (model.on_gpu && options.vram > budget) {
-    model.notices.push_back(fmt::format("the GPU has only {} to give, so that is the budget", format_bytes(budget)));
+template <Device D>
+D device_for(const LoadOptions& options) {
+  Cpu host({options.threads, options.instruction_set});
+  if constexpr (D::has_own_memory) {
+    return D(host, {.budget = options.vram});
+  } else {
+    return host;
   }
 }
 
@@ -107,31 +97,23 @@ inline Tokenizer load_tokenizer(const std::filesystem::path& path) {
 }
 
 // Onto a device that exists, and that other models may share. It has its own threads and budget.
-template <LayerStack Stack, PlacementPolicy Policy = HottestFirst>
+template <LayerStack Stack, PlacementPolicy Policy = Balanced>
 Model load(const DeviceOf<Stack>& device, Checkpoint checkpoint, const Policy& policy = {},
            const LoadOptions& options = {}) {
   using D = DeviceOf<Stack>;
-  detail::adapt<Stack>(checkpoint);
-  const auto state =
-      std::make_shared<detail::LoadState<D>>(detail::LoadState<D>{device, {std::move(checkpoint), options.quant}});
+  const auto [state, model] = detail::declare<Stack>(device, std::move(checkpoint), options);
   detail::Inventory& inventory = state->inventory;
-  const auto model = std::make_shared<detail::LoadedStack<Stack, D>>(state);
-  inventory.close();
-  if (!options.profile.empty()) inventory.profile = options.profile;
-  detail::check_profile(inventory.profile, inventory.costs);
   model->tokenizer = detail::tokenizer_of(inventory.checkpoint.metadata);
 
-  detail::GpuFigures gpu{.budget = std::numeric_limits<Bytes>::max()};
-  if constexpr (D::has_own_memory) gpu = {device.name(), device.budget(), device.memory_taken()};
-  model->on_gpu = D::has_own_memory;
+  const detail::GpuFigures gpu = detail::figures_of(device);
   detail::plan(*model, options, gpu.budget, gpu.driver);
-  model->placement = policy(inventory.profile, inventory.costs, model->plan.for_weights);
-  detail::check_placement(model->placement, inventory.costs, model->plan.for_weights);
-  detail::summarise(*model, gpu);
-  const Bytes resident = resident_bytes(model->placement, inventory.costs);
-  const Bytes on_host = inventory.costs.bytes() - (model->on_gpu ? resident : 0);
-  if (auto notice = detail::host_memory_notice(on_host, available_host_memory())) model->notices.push_back(*notice);
+  if constexpr (D::has_own_memory) {
+    const bool fits = inventory.costs.bytes() <= model->plan.for_weights;
+    if (!fits) inventory.costs.machine = detail::rounded(detail::find_machine(device, *model, options));
+  }
+  detail::place(*model, policy, gpu);
 
+  const Bytes resident = resident_bytes(model->placement, inventory.costs);
   state->placer =
       std::make_unique<Placer<D>>(device, inventory.checkpoint, model->placement, resident + inventory.fixed_bytes);
   const auto commits = std::exchange(state->commits, {});
@@ -143,19 +125,13 @@ Model load(const DeviceOf<Stack>& device, Checkpoint checkpoint, const Policy& p
   return Model(model);
 }
 
-template <LayerStack Stack, PlacementPolicy Policy = HottestFirst>
+template <LayerStack Stack, PlacementPolicy Policy = Balanced>
 Model load(Checkpoint checkpoint, const Policy& policy = {}, const LoadOptions& options = {}) {
-  using D = DeviceOf<Stack>;
-  const Cpu host({options.threads, options.instruction_set});
-  if constexpr (D::has_own_memory) {
-    return load<Stack>(D(host, {.budget = options.vram}), std::move(checkpoint), policy, options);
-  } else {
-    return load<Stack>(host, std::move(checkpoint), policy, options);
-  }
+  return load<Stack>(detail::device_for<DeviceOf<Stack>>(options), std::move(checkpoint), policy, options);
 }
 
 // `path` is anything that open_checkpoint() takes.
-template <LayerStack Stack, PlacementPolicy Policy = HottestFirst>
+template <LayerStack Stack, PlacementPolicy Policy = Balanced>
 Model load(const std::filesystem::path& path, const Policy& policy = {}, const LoadOptions& options = {}) {
   return load<Stack>(open_checkpoint(path), policy, options);
 }

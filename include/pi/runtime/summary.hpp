@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pi/placement/timing.hpp"
 #include "pi/runtime/model.hpp"
 
 namespace pi::detail::inline PI_ISA {
@@ -27,30 +28,59 @@ inline Division divide(const LoadedModel& model, WeightGroup::Kind kind) {
   Division division;
   for (const WeightGroup& group : model.inventory().costs.groups) {
     if (group.kind != kind) continue;
-    const int resident = resident_units(model.placement, group);
-    division.resident += resident * group.unit_bytes;
+    const Placed placed = placed_by(model.placement, group, model.inventory().profile);
+    division.resident += placed.cut.resident * group.unit_bytes;
     division.all += group.units * group.unit_bytes;
-    const auto rates = model.inventory().profile.find(group.name);
-    for (int unit = 0; rates != model.inventory().profile.end() && unit < group.units; ++unit) {
-      const bool reordered = resident > 0 && !model.placement.at(group.name).order.empty();
-      const float rate = rates->second[reordered ? model.placement.at(group.name).order[unit] : unit];
-      division.firings += rate;
-      division.resident_firings += unit < resident ? rate : 0;
-    }
+    if (!model.inventory().profile.contains(group.name)) continue;
+    division.resident_firings += placed.cut.firings;
+    division.firings += placed.all_firings;
   }
   return division;
 }
 
-// The formats in use, the one with most weights first.
-inline std::string format_names(const Inventory& inventory) {
+// The predictors that run on one side.
+struct Predictors {
+  int count = 0;
+  Bytes bytes = 0;
+
+  std::string text() const {
+    return count == 0 ? "" : fmt::format(", {} predictor{} ({})", count, count == 1 ? "" : "s", format_bytes(bytes));
+  }
+};
+
+inline Predictors predictors_of(const LoadedModel& model, bool on_gpu) {
+  Predictors predictors;
+  for (const WeightGroup& group : model.inventory().costs.groups) {
+    const Bytes bytes = group.predictor.bytes(group.units - resident_units(model.placement, group));
+    const auto share = model.placement.find(group.name);
+    const bool resident = model.on_gpu && share != model.placement.end() && share->second.predictor_resident;
+    if (bytes == 0 || resident != on_gpu) continue;
+    ++predictors.count;
+    predictors.bytes += bytes;
+  }
+  return predictors;
+}
+
+// The weights and predictors that the CPU reads.
+inline Bytes host_bytes(const LoadedModel& model) {
+  Bytes bytes = predictors_of(model, /*on_gpu=*/false).bytes;
+  for (const WeightGroup& group : model.inventory().costs.groups) {
+    bytes += (group.units - (model.on_gpu ? resident_units(model.placement, group) : 0)) * group.unit_bytes;
+  }
+  return bytes;
+}
+
+// Those of the model's own weights, the one with most weights first.
+inline std::vector<Format> formats_in_use(const Inventory& inventory) {
   std::map<std::string_view, Bytes> counts;
-  for (const auto& matrix : inventory.matrices)
+  std::vector<Format> formats;
+  for (const StoredMatrix& matrix : inventory.matrices) {
+    if (matrix.role == Role::predictor) continue;
+    if (!counts.contains(matrix.format.name)) formats.push_back(matrix.format);
     counts[matrix.format.name] += Bytes{matrix.view.rows} * matrix.view.columns;
-  std::multimap<Bytes, std::string_view, std::greater<>> ranked;
-  for (const auto& [name, count] : counts) ranked.emplace(count, name);
-  std::string names;
-  for (const auto& [count, name] : ranked) names += fmt::format("{}{}", names.empty() ? "" : ", ", name);
-  return names;
+  }
+  std::ranges::stable_sort(formats, std::ranges::greater{}, [&](const Format& format) { return counts[format.name]; });
+  return formats;
 }
 
 struct GpuFigures {
@@ -63,21 +93,25 @@ inline void summarise(LoadedModel& model, const GpuFigures& gpu) {
   const Inventory& inventory = model.inventory();
   const Division rows = divide(model, WeightGroup::Kind::rows), neurons = divide(model, WeightGroup::Kind::neurons);
   const Bytes all = rows.all + neurons.all, on_gpu = model.on_gpu ? rows.resident + neurons.resident : 0;
+  std::vector<std::string_view> formats;
+  for (const Format& format : formats_in_use(inventory)) formats.push_back(format.name);
   model.summary.push_back(fmt::format("model: {}, {} ({}), context {}",
                                       inventory.checkpoint.metadata.get<std::string>("general.architecture"),
-                                      format_bytes(all), format_names(inventory), model.plan.context));
+                                      format_bytes(all), fmt::join(formats, ", "), model.plan.context));
   if (model.on_gpu) {
     const std::string firings =
         neurons.firings > 0 ? fmt::format(" ({:.0f}% of firings)", 100 * neurons.resident_firings / neurons.firings)
                             : "";
-    model.summary.push_back(fmt::format("GPU:   {}: {} of neurons{}, {} of other weights", gpu.name, neurons.percent(),
-                                        firings, rows.percent()));
+    model.summary.push_back(fmt::format("GPU:   {}: {} of neurons{}, {} of other weights{}", gpu.name,
+                                        neurons.percent(), firings, rows.percent(),
+                                        predictors_of(model, /*on_gpu=*/true).text()));
     model.summary.push_back(fmt::format("       weights {}, cache {}, scratch {}, driver {}; budget {}",
-                                        format_bytes(on_gpu), format_bytes(model.plan.cache),
-                                        format_bytes(model.plan.scratch), format_bytes(gpu.driver),
-                                        format_bytes(gpu.budget)));
+                                        format_bytes(resident_bytes(model.placement, inventory.costs)),
+                                        format_bytes(model.plan.cache), format_bytes(model.plan.scratch),
+                                        format_bytes(gpu.driver), format_bytes(gpu.budget)));
   }
-  model.summary.push_back(fmt::format("CPU:   {}: {} of weights", model.host().name(), format_bytes(all - on_gpu)));
+  model.summary.push_back(fmt::format("CPU:   {}: {} of weights{}", model.host().name(), format_bytes(all - on_gpu),
+                                      predictors_of(model, /*on_gpu=*/false).text()));
 
   if (model.on_gpu && inventory.profile.empty() && neurons.resident > 0 && neurons.resident < neurons.all) {
     model.notices.emplace_back("the model has no profile, so its hot neurons are unknown; pi-prepare makes one");

@@ -1,0 +1,108 @@
+// Plans a model as load() would, and predicts its speed, without loading its weights.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pi/runtime/load.hpp"
+
+namespace pi::inline PI_ISA {
+
+struct Forecast {
+  Costs costs;  // with the machine that the prediction is for
+  Placement placement;
+  int context = 0;
+  Bytes vram = 0;          // with the driver's share, and every session's
+  Bytes host_weights = 0;  // with the predictors that the CPU runs
+  double seconds_per_token = 0;
+  std::vector<std::string> lines, notices;  // the same in words, and what a user may not expect
+};
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+// What GpuLedger would allow for on an RTX 4090.
+inline constexpr Bytes assumed_driver_memory = 464_MiB;
+
+// A line for each FFN, and one for all other matrices.
+inline void describe_groups(const Profile& profile, Forecast& forecast) {
+  const auto add = [&](const std::string& name, const std::string& hot, const std::string& firings,
+                       std::string_view predictor, const std::string& time) {
+    forecast.lines.push_back(fmt::format("{:<20} {:>17} {:>8} {:>10} {:>9}", name, hot, firings, predictor, time));
+  };
+  const auto in_milliseconds = [](double seconds) { return fmt::format("{:.3f}", 1e3 * seconds); };
+  add("", "on the GPU", "firings", "predictor", "ms/token");
+  int matrices = 0, whole = 0;
+  double matrix_seconds = 0;
+  for (const WeightGroup& group : forecast.costs.groups) {
+    const auto [cut, firings, predictor_resident] = placed_by(forecast.placement, group, profile);
+    const double seconds = seconds_of(group, cut, predictor_resident, forecast.costs.machine);
+    if (group.kind == WeightGroup::Kind::rows) {
+      ++matrices;
+      whole += cut.resident == group.units ? 1 : 0;
+      matrix_seconds += seconds;
+      continue;
+    }
+    const bool predicts = group.predictor.bytes(group.units - cut.resident) > 0;
+    add(group.name, fmt::format("{} of {}", cut.resident, group.units),
+        profile.contains(group.name) && firings > 0 ? fmt::format("{:.0f}%", 100 * cut.firings / firings) : "-",
+        !predicts ? "-" : (predictor_resident ? "GPU" : "CPU"), in_milliseconds(seconds));
+  }
+  add("other matrices", fmt::format("{} of {} whole", whole, matrices), "-", "-", in_milliseconds(matrix_seconds));
+  forecast.lines.emplace_back();
+}
+
+inline std::string describe_machine(const Machine& machine, const LoadOptions& options, bool gpu_is_real) {
+  const auto source = [](const auto& given, bool real) { return given ? "given" : real ? "measured" : "assumed"; };
+  const std::string host =
+      fmt::format("host {:.3g} GB/s ({})", machine.host_bandwidth / 1e9, source(options.host_bandwidth, true));
+  if (!machine.has_gpu) return host;
+  return fmt::format("GPU {:.0f} GB/s ({}), {}, hand-off {:.0f} us ({})", machine.gpu_bandwidth / 1e9,
+                     source(options.gpu_bandwidth, gpu_is_real), host, machine.handoff_seconds * 1e6,
+                     source(options.handoff_seconds, gpu_is_real));
+}
+
+inline Forecast forecast_of(const LoadedModel& model, const Machine& machine, const LoadOptions& options,
+                            const GpuFigures& gpu, bool gpu_is_real) {
+  const Inventory& inventory = model.inventory();
+  Forecast forecast{{inventory.costs.groups, machine}, model.placement, model.plan.context};
+  forecast.host_weights = host_bytes(model);
+  forecast.seconds_per_token = predicted_seconds(inventory.profile, forecast.costs, model.placement);
+  if (model.on_gpu) {
+    forecast.vram = gpu.budget - model.plan.for_weights + resident_bytes(model.placement, inventory.costs);
+    describe_groups(inventory.profile, forecast);
+  }
+  forecast.lines.insert(forecast.lines.end(), model.summary.begin(), model.summary.end());
+  if (model.on_gpu) forecast.lines.push_back(fmt::format("total: {} of GPU memory", format_bytes(forecast.vram)));
+  forecast.lines.push_back(
+      fmt::format("speed: {:.1f} tokens/s at most, a prediction from the bytes read", 1 / forecast.seconds_per_token));
+  forecast.lines.push_back("       " + describe_machine(machine, options, gpu_is_real));
+  forecast.notices = model.notices;
+  return forecast;
+}
+
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+// A stack for the Cpu is planned for the CPU alone, or, if options.vram is set, for an assumed card with that budget.
+template <LayerStack Stack, PlacementPolicy Policy = Balanced>
+Forecast dry_run(Checkpoint checkpoint, const Policy& policy = {}, const LoadOptions& options = {}) {
+  using D = DeviceOf<Stack>;
+  const D device = detail::device_for<D>(options);
+  const auto [state, model] = detail::declare<Stack>(device, std::move(checkpoint), options);
+  detail::GpuFigures gpu = detail::figures_of(device);
+  if (!D::has_own_memory && options.vram) {
+    gpu = {"an assumed card", *options.vram, detail::assumed_driver_memory};
+    model->on_gpu = true;
+  }
+  detail::plan(*model, options, gpu.budget, gpu.driver);
+  const Machine machine = detail::find_machine(device, *model, options);
+  state->inventory.costs.machine = detail::rounded(machine);
+  detail::place(*model, policy, gpu);
+  return detail::forecast_of(*model, machine, options, gpu, /*gpu_is_real=*/D::has_own_memory);
+}
+
+}  // namespace pi::inline PI_ISA

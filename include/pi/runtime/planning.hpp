@@ -1,0 +1,82 @@
+// The step of loading between declaring and committing: divides the budget, and has a policy place the weights.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+#include <string>
+
+#include "pi/placement/timing.hpp"
+#include "pi/runtime/load_options.hpp"
+#include "pi/runtime/measure.hpp"
+#include "pi/runtime/stack.hpp"
+#include "pi/runtime/summary.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+template <Device D>
+GpuFigures figures_of(const D& device) {
+  if constexpr (D::has_own_memory) return {device.name(), device.budget(), device.memory_taken()};
+  return {.budget = std::numeric_limits<Bytes>::max()};
+}
+
+inline MemoryNeeds needs_of(const Inventory& inventory, const LoadOptions& options) {
+  constexpr Bytes partial_sums = 6_MiB;  // and, before any session, the staging of uploads
+  MemoryNeeds needs{.fixed = inventory.fixed_bytes,
+                    .weights = inventory.costs.bytes(),
+                    .cache_per_position = slot_bytes(inventory) * options.sequences,
+                    .scratch_fixed = partial_sums + Bytes{sizeof(float)} * pass_outputs * inventory.vocabulary_size,
+                    .sessions = options.sessions};
+  for (const auto& [kind, bytes] : inventory.scratch_per_row) needs.scratch_per_row += bytes;
+  return needs;
+}
+
+inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, Bytes taken) {
+  const Metadata& keys = model.inventory().checkpoint.metadata;
+  const int trained = std::max(1, keys.get(keys.get<std::string>("general.architecture") + ".context_length", 8192));
+  const int wanted = options.context != 0 ? options.context : std::min(trained, 8192);
+  if (wanted < 1 || options.sequences < 1 || options.sessions < 1 || Bytes{wanted} * options.sequences > 1 << 24) {
+    throw Error("cannot hold {} sequences of {} tokens in each of {} sessions", options.sequences, wanted,
+                options.sessions);
+  }
+  MemoryNeeds needs = needs_of(model.inventory(), options);
+  needs.taken = taken;
+  model.plan = plan_memory(needs, budget, wanted, /*context_may_shrink=*/options.context == 0);
+  model.slots = model.plan.context * options.sequences;
+  if (model.plan.context < wanted) {
+    model.notices.push_back(
+        fmt::format("the context is {}, not {}, to fit the GPU budget", model.plan.context, wanted));
+  }
+  if (wanted > trained) model.notices.push_back(fmt::format("the model was trained for only {} positions", trained));
+  if (model.on_gpu && options.vram > budget) {
+    model.notices.push_back(fmt::format("the GPU has only {} to give, so that is the budget", format_bytes(budget)));
+  }
+}
+
+// Measures the figures that the options do not give, in room that the plan has set aside and not yet filled. Those of
+// a GPU that is not there keep their defaults.
+template <Device D>
+Machine find_machine(const D& device, const LoadedModel& model, const LoadOptions& options) {
+  const std::vector<Format> formats = formats_in_use(model.inventory());
+  const Format format = formats.empty() ? format_of<F16> : formats.front();
+  Machine machine{.has_gpu = model.on_gpu};
+  machine.host_bandwidth = options.host_bandwidth ? *options.host_bandwidth : measure_bandwidth(device.host(), format);
+  if constexpr (D::has_own_memory) {
+    if (!options.gpu_bandwidth) machine.gpu_bandwidth = measure_bandwidth(device, format, model.plan.for_weights);
+    if (!options.handoff_seconds) machine.handoff_seconds = measure_handoff(device);
+  }
+  machine.gpu_bandwidth = options.gpu_bandwidth.value_or(machine.gpu_bandwidth);
+  machine.handoff_seconds = options.handoff_seconds.value_or(machine.handoff_seconds);
+  check_machine(machine);
+  return machine;
+}
+
+template <PlacementPolicy Policy>
+void place(LoadedModel& model, const Policy& policy, const GpuFigures& gpu) {
+  const Inventory& inventory = model.inventory();
+  model.placement = policy(inventory.profile, inventory.costs, model.plan.for_weights);
+  check_placement(model.placement, inventory.costs, model.plan.for_weights);
+  summarise(model, gpu);
+  if (auto notice = host_memory_notice(host_bytes(model), available_host_memory())) model.notices.push_back(*notice);
+}
+
+}  // namespace pi::detail::inline PI_ISA
