@@ -9,5 +9,6 @@ namespace pi::programs {
 
 // One HTML document, with no scripts and no outside assets. Throws if the model has no profile.
 std::string render_report(const Model& prepared);
+std::string render_report(const Metadata& keys, const Profile& profile, const Costs& costs);
 
 }  // namespace pi::programs

@@ -1,0 +1,124 @@
+#include "prepare/report.hpp"
+
+#include <string_view>
+#include <vector>
+
+#include "prepare/report_figures.hpp"
+
+namespace pi::programs {
+namespace {
+
+using report::Layer;
+using svg::escaped;
+
+constexpr std::string_view style = R"(
+body{margin:0;background:#f4f5f8;color:#1c2330;font:15px/1.5 system-ui,Helvetica,Arial,sans-serif}
+main{max-width:960px;margin:auto;padding:32px 16px}
+h1{margin:0;font-size:26px;overflow-wrap:anywhere}
+h2{margin:18px 20px 0;font-size:15px;font-weight:600}
+p{margin:4px 0 20px;color:#667085}
+section,dl div{background:#fff;border:1px solid #e0e4eb;border-radius:8px}
+section{margin-top:16px;overflow-x:auto}
+section p{margin:4px 20px 16px;font-size:13px}
+svg{display:block;min-width:720px}
+dl{display:flex;flex-wrap:wrap;gap:16px;margin:0}
+dl div{flex:1 1 130px;padding:14px 20px}
+dt{font-size:26px;font-weight:600}
+dd{margin:0;font-size:13px;color:#667085}
+table{width:calc(100% - 40px);margin:0 20px 16px;border-collapse:collapse;font-size:13px}
+th{color:#667085;font-weight:500}
+th,td{padding:5px 8px;border-bottom:1px solid #eef0f4;text-align:right;white-space:nowrap;
+font-variant-numeric:tabular-nums}
+tr>:nth-child(-n+2){text-align:left}
+i{display:inline-block;width:72px;height:7px;margin-left:8px;border-radius:4px;
+background:linear-gradient(90deg,#d1452c var(--share),#e6e9ef 0)}
+)";
+
+std::string fine_percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+
+std::string bar(double share) { return fmt::format(R"({0}<i style="--share:{0}"></i>)", fine_percent(share)); }
+
+std::string headlines(const Metadata& keys, const report::Rates& all) {
+  std::string tiles;
+  const auto add = [&](const std::string& value, const std::string& caption) {
+    tiles += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", value, caption);
+  };
+  add(fine_percent(all.mean()), "of neurons fire for a token");
+  add(report::percent(all.giving(0.8)), "of neurons give 80% of the firings");
+  if (keys.contains("pi.sparsity.kl")) {
+    const auto value = [&](const char* name) { return keys.get<double>(fmt::format("pi.sparsity.{}", name)); };
+    add(fine_percent(value("read_share")), "of the FFNs' bytes are read, with no neuron hot");
+    add(fmt::format("{:.2g}", value("kl")), fmt::format("KL from dense; the limit was {:g}", value("max_kl")));
+    add(fine_percent(value("top1")), fmt::format("top-1 agreement, on {:.0f} tokens", value("tokens")));
+  }
+  return fmt::format("<dl>{}</dl>\n", tiles);
+}
+
+std::string table_row(const Metadata& keys, const Layer& layer) {
+  const auto key = [&](const char* name) { return fmt::format("pi.{}.predictor.{}", layer.scope, name); };
+  const auto cell = [&](const char* name, const auto& show) {
+    return keys.contains(key(name)) ? show(keys.get<double>(key(name))) : std::string("-");
+  };
+  std::string kind = escaped(keys.get(key("kind"), std::string("none")));
+  if (const int rank = keys.get(key("rank"), 0); rank > 0) kind += fmt::format(", rank {}", rank);
+  const Bytes size = layer.group->predictor.bytes(layer.group->units);
+  return fmt::format("<tr><td>{}<td>{}<td>{}<td>{}<td>{}<td>{}<td>{}<td>{}\n", escaped(layer.scope), kind,
+                     size > 0 ? format_bytes(size) : "-",
+                     cell("threshold", [](double value) { return fmt::format("{:.2f}", value); }),
+                     fine_percent(layer.rates.mean()), cell("computed_share", fine_percent), cell("read_share", bar),
+                     cell("recall", bar));
+}
+
+std::string predictor_table(const Metadata& keys, const std::vector<Layer>& layers) {
+  std::string rows;
+  for (const Layer& layer : layers) rows += table_row(keys, layer);
+  return fmt::format(
+      "<h2>Each layer's predictor</h2><p>With no neuron hot. Bytes read include the predictor's own, and recall is "
+      "the share of firing neurons that it chose. A layer with no predictor is exact.</p>\n<table><tr><th>Layer"
+      "<th>Predictor<th>Size<th>Threshold<th>Firing<th>Computed<th>Bytes read<th>Recall\n{}</table>",
+      rows);
+}
+
+std::string speed_section(const Profile& profile, const Costs& costs) {
+  const Costs on_desktop{costs.groups};
+  const Machine& machine = on_desktop.machine;
+  return fmt::format(
+      "{}<p>A prediction, not a measurement: the bytes that a token reads, at an assumed {:g} GB/s on the GPU and "
+      "{:g} GB/s on the host, with {:g} &micro;s a hand-off. It leaves out arithmetic, kernel launches and the KV "
+      "cache, so small models run well below it. <code>--dry-run</code> predicts for the machine at hand.</p>",
+      report::speed_figure(profile, on_desktop), machine.gpu_bandwidth / 1e9, machine.host_bandwidth / 1e9,
+      machine.handoff_seconds * 1e6);
+}
+
+}  // namespace
+
+std::string render_report(const Metadata& keys, const Profile& profile, const Costs& costs) {
+  detail::check_profile(profile, costs);
+  std::vector<Layer> layers;
+  std::vector<float> rates;
+  for (const WeightGroup& group : costs.groups) {
+    const auto found = profile.find(group.name);
+    if (found == profile.end()) continue;
+    layers.push_back({group.name.substr(0, group.name.rfind(".ffn")), &group, report::Rates(found->second)});
+    rates.insert(rates.end(), found->second.begin(), found->second.end());
+  }
+  if (rates.empty()) throw Error("{}: the model has no profile to report on; pi-prepare makes one", keys.origin());
+
+  const auto architecture = keys.get<std::string>("general.architecture");
+  const std::string subtitle = fmt::format("{} of weights, and {} neurons in {} layers", format_bytes(costs.bytes()),
+                                           rates.size(), layers.size());
+  const report::Rates all(std::move(rates));
+  return fmt::format(
+      "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\">"
+      "<meta name=\"viewport\" content=\"width=device-width,initial-scale=1\">\n"
+      "<title>Sparsity of {0}</title><style>{1}</style>\n<main><h1>Sparsity of {0}</h1><p>{2}</p>\n"
+      "{3}<section>{4}</section>\n<section>{5}</section>\n<section>{6}</section></main></html>\n",
+      escaped(keys.get("general.name", architecture)), style, subtitle, headlines(keys, all),
+      report::firings_figure(layers, all), speed_section(profile, costs), predictor_table(keys, layers));
+}
+
+std::string render_report(const Model& prepared) {
+  return render_report(prepared.metadata(), prepared.profile(), prepared.costs());
+}
+
+}  // namespace pi::programs
