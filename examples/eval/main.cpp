@@ -1,7 +1,8 @@
-// pi-eval: a model's logits, token ids and perplexity, as JSON.
+// pi-eval: a model's logits, token ids, perplexity and accuracy, as JSON.
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <map>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -9,6 +10,7 @@
 
 #include "common/command_line.hpp"
 #include "common/console.hpp"
+#include "eval/questions.hpp"
 #include "pi/runtime/perplexity.hpp"
 #include "pi/text/text_file.hpp"
 
@@ -75,6 +77,46 @@ nlohmann::json score(const EvalFlags& flags) {
   return result;
 }
 
+// A verdict on each question, in the file's order.
+std::vector<Verdict> judge_all(Session& session, const std::map<int, Question>& questions, const std::string& file,
+                               const char* task) {
+  const Progress progress = show_progress();
+  std::vector<Verdict> verdicts;
+  for (const auto& [line, question] : questions) {
+    try {
+      verdicts.push_back(judge(session, question));
+    } catch (const Error& error) {
+      throw Error("{}, line {}: {}", file, line, error.what());
+    }
+    detail::report(progress, task, verdicts.size(), questions.size());
+  }
+  return verdicts;
+}
+
+nlohmann::json choices(const EvalFlags& flags) {
+  const std::map<int, Question> questions = read_questions(flags.file);
+  Session session(load(flags.model));
+  const std::vector<Verdict> sparse = judge_all(session, questions, flags.file, "answering");
+  session.attach({.dense = true});
+  const std::vector<Verdict> dense = judge_all(session, questions, flags.file, "answering dense");
+
+  nlohmann::json result{{"questions", questions.size()}};
+  for (const auto& [suffix, choice] : {std::pair{"", &Verdict::likeliest}, {"_norm", &Verdict::likeliest_per_byte}}) {
+    int sparse_right = 0, dense_right = 0, agreed = 0, index = 0;
+    for (const auto& [line, question] : questions) {
+      sparse_right += sparse[index].*choice == question.answer ? 1 : 0;
+      dense_right += dense[index].*choice == question.answer ? 1 : 0;
+      agreed += sparse[index].*choice == dense[index].*choice ? 1 : 0;
+      ++index;
+    }
+    for (const auto& [name, count] :
+         {std::pair{"accuracy", sparse_right}, {"dense_accuracy", dense_right}, {"agreement", agreed}}) {
+      result[std::string(name) + suffix] = static_cast<double>(count) / index;
+    }
+  }
+  return result;
+}
+
 void declare(CLI::App& app, EvalFlags& flags) {
   app.require_subcommand(1);
   const auto add = [&](const char* name, const char* description, auto command) {
@@ -87,6 +129,9 @@ void declare(CLI::App& app, EvalFlags& flags) {
       ->required();
   add("tokenize", "The ids of a file's exact bytes; special tokens are parsed, and none are added", tokenize)
       ->add_option("-f,--file", flags.file)
+      ->required();
+  add("choices", "The accuracy on multiple-choice questions, sparse beside dense", choices)
+      ->add_option("-f,--file", flags.file, "JSON Lines, each with a context, choices and an answer")
       ->required();
   CLI::App* scoring = add("perplexity", "The perplexity on a text", score);
   scoring->add_option("-f,--file", flags.file, "The text")->required();
