@@ -5,42 +5,41 @@
 namespace pi::test {
 namespace {
 
-constexpr auto neurons = WeightGroup::Kind::neurons;
-const Costs costs{{{"a", neurons, 8, 1_GiB, 2, true},
-                   {"attention", WeightGroup::Kind::rows, 5, 1_GiB, 2},
-                   {"b", neurons, 8, 1_GiB, 2}}};
+const Costs three_groups{{{"a", WeightGroup::Kind::neurons, 8, 1_GiB, 2, true},
+                          {"attention", WeightGroup::Kind::rows, 5, 1_GiB, 2},
+                          {"b", WeightGroup::Kind::neurons, 8, 1_GiB, 2}}};
 
 std::vector<int> residents(const Placement& placement) {
   return {placement.at("attention").resident, placement.at("a").resident, placement.at("b").resident};
 }
 
 TEST_CASE("weights that every token reads come first, and layers with no profile share evenly") {
-  CHECK(residents(HottestFirst{}({}, costs, 0)) == std::vector{0, 0, 0});
-  CHECK(residents(HottestFirst{}({}, costs, 3_GiB)) == std::vector{2, 0, 0});
-  CHECK(residents(HottestFirst{}({}, costs, 13_GiB)) == std::vector{5, 4, 4});
-  CHECK(residents(HottestFirst{}({}, costs, 99_GiB)) == std::vector{5, 8, 8});
-  CHECK(residents(HottestFirst{0.25}({}, costs, 99_GiB)) == std::vector{5, 2, 2});
+  CHECK(residents(HottestFirst{}({}, three_groups, 0)) == std::vector{0, 0, 0});
+  CHECK(residents(HottestFirst{}({}, three_groups, 3_GiB)) == std::vector{2, 0, 0});
+  CHECK(residents(HottestFirst{}({}, three_groups, 13_GiB)) == std::vector{5, 4, 4});
+  CHECK(residents(HottestFirst{}({}, three_groups, 99_GiB)) == std::vector{5, 8, 8});
+  CHECK(residents(HottestFirst{0.25}({}, three_groups, 99_GiB)) == std::vector{5, 2, 2});
 }
 
 TEST_CASE("the hottest neurons win across layers") {
   const Profile profile{{"a", {0.1, 0.9, 0, 0.8, 0.5, 0, 0.6, 0}}, {"b", {0.7, 0.7, 0.2, 0.2, 1, 1, 0, 0}}};
-  const Placement placement = HottestFirst{}(profile, costs, 11_GiB);
+  const Placement placement = HottestFirst{}(profile, three_groups, 11_GiB);
   CHECK(residents(placement) == std::vector{5, 4, 2});
   CHECK(placement.at("a").order == std::vector{1, 3, 6, 4, 0, 2, 5, 7});
   CHECK(placement.at("b").order.empty());  // its hottest pair is behind a cold one, and cannot be moved
-  CHECK(resident_bytes(placement, costs) == 11_GiB);
+  CHECK(resident_bytes(placement, three_groups) == 11_GiB);
 }
 
 TEST_CASE("a policy's mistakes are refused") {
-  const auto check = [](const Placement& placement) { detail::check_placement(placement, costs, 7_GiB); };
+  const auto check = [](const Placement& placement) { detail::check_placement(placement, three_groups, 7_GiB); };
   CHECK(error_of([&] { check({{"attention", {5}}, {"a", {2}}}); }).empty());
   CHECK_REFUSED(check({{"a", {8}}}), "takes 8.00 GiB");
   CHECK_REFUSED(check({{"a", {3}}}), "a multiple of 2");
   CHECK_REFUSED(check({{"c", {2}}}), "does not have");
   CHECK_REFUSED(check({{"a", {2, {0, 0, 1, 2, 3, 4, 5, 6}}}}), "not a permutation");
   CHECK_REFUSED(check({{"b", {2, {0, 7, 1, 2, 3, 4, 5, 6}}}}), "reorders");
-  CHECK_REFUSED(detail::check_profile({{"a", {0.5}}}, costs), "has 1 neurons");
-  CHECK_REFUSED(detail::check_profile({{"a", std::vector<float>(8, std::nanf(""))}}, costs), "from 0 to 1");
+  CHECK_REFUSED(detail::check_profile({{"a", {0.5}}}, three_groups), "has 1 neurons");
+  CHECK_REFUSED(detail::check_profile({{"a", std::vector<float>(8, std::nanf(""))}}, three_groups), "from 0 to 1");
 }
 
 constexpr detail::MemoryNeeds needs{.taken = 500_MiB,
