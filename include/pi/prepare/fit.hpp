@@ -61,11 +61,10 @@ class Fitter {
         [&](std::size_t index, const Layer& layer) {
           layers_[index].curves = Candidates(layer).survey(options_.kinds, predictors_[index]);
         });
-    const DenseResults tuning(session_, split_.tuning);
-    measure_sensitivities(tuning);
+    measure_sensitivities();
     settle_kinds();
-    double budget = tune(tuning);
     inputs_.clear();
+    double budget = tune(DenseResults(session_, split_.tuning));
 
     const DenseResults confirming(session_, split_.confirming);
     for (int attempt = 0;; ++attempt) {
@@ -136,8 +135,10 @@ class Fitter {
     return comparison;
   }
 
-  // Damages a few neighbouring layers at a time, and sees what that does to the output.
-  void measure_sensitivities(const DenseResults& dense) {
+  // Damages a few neighbouring layers at a time, and sees what that does to the output. Rough figures will do, since
+  // the bytes change little near the optimum.
+  void measure_sensitivities() {
+    const DenseResults dense(session_, std::span(split_.tuning).first(divide_up(split_.tuning.size(), 3)));
     const std::size_t groups = std::min<std::size_t>(layers_.size(), 12);
     for (std::size_t group = 0; group < groups; ++group) {
       report(options_.progress, "weighing layers", group, groups);

@@ -53,11 +53,9 @@ class Candidates {
     if (!wanted(PredictorKind::low_rank) && !wanted(PredictorKind::mlp)) return curves;
     std::vector<std::pair<double, int>> by_bytes;
     for (const int rank : ranks()) by_bytes.emplace_back(consider(PredictorKind::low_rank, rank), rank);
-    // Training is the slow part, and lets a smaller rank do as well, so only the best rank and its half get it.
-    const int rank = std::ranges::min(by_bytes).second;
-    for (const int size : ranks()) {
-      if (wanted(PredictorKind::mlp) && size <= rank && 2 * size >= rank) consider(PredictorKind::mlp, size);
-    }
+    // Training is the slow part. On t5-small it gained nothing at the best linear rank, and most at half of that.
+    const int rank = std::max(ranks().front(), round_up(std::ranges::min(by_bytes).second / 2, 32));
+    if (wanted(PredictorKind::mlp)) consider(PredictorKind::mlp, rank);
     return curves;
   }
 
