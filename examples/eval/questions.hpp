@@ -101,7 +101,9 @@ inline std::map<int, Question> read_questions(const std::string& path) {
   int number = 1;
   for (std::string line; std::getline(lines, line); ++number) {
     if (line.find_first_not_of(" \t") == std::string::npos) continue;
-    questions[number] = QuestionReader(line, fmt::format("{}, line {}", path, number)).read();
+    const std::string origin = fmt::format("{}, line {}", path, number);
+    if (line.starts_with('[')) throw Error("{}: expected a JSON object on each line, not an array", origin);
+    questions[number] = QuestionReader(line, origin).read();
   }
   if (questions.empty()) throw Error("{}: holds no questions", path);
   return questions;

@@ -1,5 +1,6 @@
 #include "prepare/report.hpp"
 
+#include <cmath>
 #include <string_view>
 #include <vector>
 
@@ -49,7 +50,8 @@ std::string headlines(const Metadata& keys, const report::Rates& all) {
     const auto value = [&](const char* name) { return keys.get<double>(fmt::format("pi.sparsity.{}", name)); };
     add(fine_percent(value("read_share")), "of the FFNs' bytes are read, with no neuron hot");
     add(fmt::format("{:.2g}", value("kl")), fmt::format("KL from dense; the limit was {:g}", value("max_kl")));
-    add(fine_percent(value("top1")), fmt::format("top-1 agreement, on {:.0f} tokens", value("tokens")));
+    add(fine_percent(value("top1")),
+        fmt::format("top-1 agreement, on {} tokens", fmt::group_digits(std::llround(value("tokens")))));
   }
   return fmt::format("<dl>{}</dl>\n", tiles);
 }
@@ -106,7 +108,7 @@ std::string render_report(const Metadata& keys, const Profile& profile, const Co
 
   const auto architecture = keys.get<std::string>("general.architecture");
   const std::string subtitle = fmt::format("{} of weights, and {} neurons in {} layers", format_bytes(costs.bytes()),
-                                           rates.size(), layers.size());
+                                           fmt::group_digits(rates.size()), layers.size());
   const report::Rates all(std::move(rates));
   return fmt::format(
       "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\">"

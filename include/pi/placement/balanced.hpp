@@ -44,7 +44,7 @@ struct Balanced {
 
  private:
   // In a dense model most bytes are worth the same, so a great many placements are within microseconds of the best,
-  // and proving which is first could take minutes. This many steps take about 10 ms on a Zen 3 core.
+  // and proving which is first could take minutes. This many steps take about 10 ms on one EPYC core.
   static constexpr std::int64_t effort = 2'000'000;
 
   // A label is twice the resident units, plus one if the predictor is resident too.

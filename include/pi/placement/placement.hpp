@@ -123,7 +123,7 @@ inline Bytes resident_bytes(const Placement& placement, const Costs& costs) {
 namespace pi::detail::inline PI_ISA {
 
 // Indices from the highest rate to the lowest. Ties keep their order. It is a radix sort, since comparing took 200 ms
-// for a 70B model on a Zen 3 core.
+// for a 70B model on one EPYC core.
 inline std::vector<std::int32_t> hottest_order(std::span<const float> rates) {
   std::vector<std::int32_t> order(rates.size()), next(rates.size());
   std::iota(order.begin(), order.end(), 0);
