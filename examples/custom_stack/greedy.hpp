@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "custom_stack/t5.hpp"
 #include "pi/core/progress.hpp"
 #include "pi/runtime/session.hpp"
+#include "t5.hpp"
 
 namespace t5 {
 

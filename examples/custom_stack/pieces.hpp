@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "custom_stack/t5_import.hpp"
 #include "pi/core/row.hpp"
+#include "t5_import.hpp"
 
 namespace t5 {
 

@@ -10,11 +10,11 @@
 #include <cstdlib>
 #include <vector>
 
-#include "custom_stack/t5_import.hpp"
 #include "pi/nn/attention.hpp"
 #include "pi/nn/embedding.hpp"
 #include "pi/nn/hybrid_ffn.hpp"
 #include "pi/nn/norm.hpp"
+#include "t5_import.hpp"
 
 namespace t5 {
 

@@ -121,6 +121,17 @@ DEVICE_TEST_CASE("a selection longer than one sweep of a kernel is whole") {
   check_neurons(bench, format_of<Q4_0>, 32, 20001, true, true);
 }
 
+struct OwnedCache {
+  template <Device D>
+  OwnedCache(const D& device, int slots, int width) : memory(device.allocate(2 * slots * width * Bytes{sizeof(Half)})) {
+    auto* keys = reinterpret_cast<Half*>(memory.get());
+    view = {keys, keys + slots * width, slots};
+  }
+
+  Buffer memory;
+  KeyValues view;
+};
+
 template <Device D>
 void check_attention(const D& device, Heads heads, int tokens, int window) {
   INFO(device.name(), ": ", heads.count, "/", heads.key_count, " heads of ", heads.size, ", ", tokens, " tokens");
@@ -131,10 +142,8 @@ void check_attention(const D& device, Heads heads, int tokens, int window) {
   heads.frequencies = bench.place(frequencies);
   heads.scale = 1 / std::sqrt(static_cast<float>(heads.size));
   constexpr int base = 7;  // slots need not start at zero
-  const int width = heads.key_count * heads.size, slots = base + tokens;
-  const Buffer memory = device.allocate(2 * slots * width * Bytes{sizeof(Half)});
-  const KeyValues cache{reinterpret_cast<Half*>(memory.get()), reinterpret_cast<Half*>(memory.get()) + slots * width,
-                        slots};
+  const int width = heads.key_count * heads.size;
+  const OwnedCache cache(device, base + tokens, width);
 
   const Numbers queries = random_numbers(tokens, heads.count * heads.size, 1, 2);
   const Numbers keys = random_numbers(tokens, width, 2), values = random_numbers(tokens, width, 3);
@@ -145,7 +154,7 @@ void check_attention(const D& device, Heads heads, int tokens, int window) {
   for (const int count : {1, tokens - 16, 11, 3, 1}) {
     actual.middleRows(first, count) = bench.run(std::span(rows).subspan(first, count), [&] {
       const auto part = [&](const Numbers& all) { return bench.input(all.middleRows(first, count)); };
-      return bench.queue().attend(part(queries), part(keys), part(values), heads, cache);
+      return bench.queue().attend(part(queries), part(keys), part(values), heads, cache.view);
     });
     first += count;
   }
@@ -163,6 +172,50 @@ DEVICE_TEST_CASE("attention matches the reference") {
     check_attention(device, {.count = 2, .key_count = 2, .size = 80, .rope = RopeStyle::adjacent}, 40, 1000);
     check_attention(device, {.count = 2, .key_count = 1, .size = 128, .rope = RopeStyle::neox}, 60, 9);
     check_attention(device, {.count = 1, .key_count = 1, .size = 256, .rope = RopeStyle::none}, 30, 1000);
+  }
+}
+
+// The rows see one another, and then some other rows take them as their source.
+template <Device D>
+void check_encoder_attention(const D& device, Heads heads, int tokens) {
+  INFO(device.name(), ": heads of ", heads.size, ", ", tokens, " tokens");
+  Workbench<D> bench(device);
+  const Numbers table = random_numbers(heads.count, 2 * heads.reach + 1, 4, 2);
+  heads.bias = bench.place(std::vector<float>(table.data(), table.data() + table.size()));
+  constexpr int base = 5;
+  const int width = heads.key_count * heads.size;
+  const OwnedCache own(device, base + tokens, width), source(device, base + tokens, width);
+  const Numbers queries = random_numbers(tokens, heads.count * heads.size, 1);
+  const Numbers keys = random_numbers(tokens, width, 2), values = random_numbers(tokens, width, 3);
+  std::vector<Row> rows = sequence_rows(std::vector<Token>(tokens), 0, base);
+  for (Row& row : rows) row.visible.end = base + tokens;
+
+  const Numbers biased = bench.run(rows, [&] {
+    bench.queue().store_source(bench.input(values), bench.input(keys), heads, source.view);
+    return bench.queue().attend(bench.input(queries), bench.input(keys), bench.input(values), heads, own.view);
+  });
+  const auto bias = [&](int head, int query, int key) {
+    return table(head, heads.reach + std::clamp(key - query, -heads.reach, heads.reach));
+  };
+  CHECK(error(biased, reference::attention(queries, keys, values, heads.size, heads.scale, bias)) < 2e-3);
+
+  for (const int count : {1, 11}) {
+    const Numbers asked = random_numbers(count, heads.count * heads.size, 5);
+    std::vector<Row> readers(count);
+    for (int row = 0; row < count; ++row) readers[row].source = {base, base + tokens - row};
+    const auto read = [&] { return bench.queue().attend_to_source(bench.input(asked), heads, source.view); };
+    const auto seen = [&](int /*head*/, int query, int key) { return key < tokens - query ? 0 : reference::unseen; };
+    const Numbers expected = reference::attention(asked, values, keys, heads.size, heads.scale, seen);
+    CHECK(error(bench.run(readers, read), expected) < 2e-3);
+    readers.back().source = {base, base};
+    CHECK(bench.run(readers, read).bottomRows(1).isZero(0));
+  }
+}
+
+DEVICE_TEST_CASE("attention with a bias, and to a source, matches the reference") {
+  for (const D& device : all_variants<D>()) {
+    check_encoder_attention(device, {.count = 2, .key_count = 1, .size = 64, .scale = 0.2F, .reach = 9}, 300);
+    check_encoder_attention(device, {.count = 6, .key_count = 2, .size = 8, .scale = 0.5F, .reach = 40}, 13);
   }
 }
 

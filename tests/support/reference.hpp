@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
+#include <limits>
 #include <span>
 #include <string>
 #include <vector>
@@ -38,21 +40,31 @@ inline Numbers rotated(Numbers x, std::span<const float> frequencies, bool neox)
   return x;
 }
 
+// What is added to a scaled score, by the rows of its query and its key.
+using Bias = std::function<double(int head, int query, int key)>;
+inline constexpr double unseen = -std::numeric_limits<double>::infinity();
+
+inline Numbers attention(const Numbers& queries, const Numbers& keys, const Numbers& values, int size, double scale,
+                         const Bias& bias) {
+  Numbers out(queries.rows(), queries.cols());
+  for (int head = 0; head < queries.cols() / size; ++head) {
+    const auto shared = head / (queries.cols() / keys.cols()) * size;
+    Numbers weights = scale * product(queries.middleCols(head * size, size), keys.middleCols(shared, size));
+    for (int query = 0; query < queries.rows(); ++query) {
+      for (int key = 0; key < keys.rows(); ++key)
+        weights(query, key) = std::exp(weights(query, key) + bias(head, query, key));
+      weights.row(query) /= weights.row(query).sum();
+    }
+    out.middleCols(head * size, size) = product(weights, values.middleCols(shared, size).transpose());
+  }
+  return out;
+}
+
 // Each row sees itself and those before it, up to `window` in all.
 inline Numbers attention(const Numbers& queries, const Numbers& keys, const Numbers& values, int size,
                          int window = 1 << 30) {
-  Numbers out(queries.rows(), queries.cols());
-  for (int row = 0; row < queries.rows(); ++row) {
-    const int seen = std::min(row + 1, window), first = row + 1 - seen;
-    for (int head = 0; head < queries.cols() / size; ++head) {
-      const auto shared = head / (queries.cols() / keys.cols()) * size;
-      const Numbers scores = product(queries.block(row, head * size, 1, size), keys.block(first, shared, seen, size));
-      const Numbers weights = (scores / std::sqrt(size)).array().exp();
-      out.block(row, head * size, 1, size) =
-          product(weights, values.block(first, shared, seen, size).transpose()) / weights.sum();
-    }
-  }
-  return out;
+  return attention(queries, keys, values, size, 1 / std::sqrt(size),
+                   [&](int /*head*/, int query, int key) { return key <= query && query - key < window ? 0 : unseen; });
 }
 
 struct Pass {
