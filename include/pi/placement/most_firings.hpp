@@ -16,6 +16,7 @@ struct MostFirings {
     detail::check_machine(costs.machine);
     Placement placement = detail::place_always_read(profile, costs, budget, /*all_may_be_hot=*/true);
     std::vector<detail::Knapsack::Menu> menus;
+    menus.reserve(costs.groups.size());
     for (const WeightGroup& group : costs.groups) {
       menus.push_back(menu_of(group, profile, placement[group.name], costs.machine));
     }
