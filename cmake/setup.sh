@@ -15,7 +15,7 @@ packages=(g++ cmake ninja-build 'pkg-config|pkgconf' ca-certificates libeigen3-d
   libfmt-dev libpcre2-dev libutf8proc-dev libcli11-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' libssl-dev
   libedit-dev libsentencepiece-dev)
 # shellcheck disable=SC2034  # for the scripts that run tests
-test_packages=(doctest-dev libcpp-httplib-dev python3-jinja2)
+test_packages=(doctest-dev glpk-utils libcpp-httplib-dev python3-jinja2)
 
 say() { printf '%s\n' "$@" >&2; }
 fail() { say "$@"; exit 1; }

@@ -1,4 +1,4 @@
-// pi-prepare: profiles a model, and writes it with its neurons sorted, hottest first.
+// pi-prepare: profiles a model, fits its predictors, and writes it with its neurons sorted, hottest first.
 #include <algorithm>
 #include <filesystem>
 #include <optional>
@@ -7,10 +7,12 @@
 
 #include "common/command_line.hpp"
 #include "common/console.hpp"
+#include "fitting/fitting.hpp"
 #include "pi/prepare/calibration.hpp"
 #include "pi/prepare/profiler.hpp"
 #include "pi/prepare/writer.hpp"
 #include "pi/text/text_file.hpp"
+#include "prepare/report.hpp"
 
 namespace pi::programs {
 namespace {
@@ -18,15 +20,26 @@ namespace {
 struct PrepareFlags {
   ModelFlags model;
   std::string output;
-  std::optional<std::string> text;
+  std::optional<std::string> text, report;
   std::optional<int> tokens;
+  std::optional<double> max_kl;
+  std::vector<std::string> kinds;
 };
 
 void declare(CLI::App& app, PrepareFlags& flags) {
   app.add_option("-o,--output", flags.output, "The file to write")->required();
   app.add_option("--text", flags.text, "Text like that which the model will see; by default, the model writes some");
-  app.add_option("--tokens", flags.tokens, "The most to profile on; by default 16384 of a text, or 4096 written")
+  app.add_option("--tokens", flags.tokens,
+                 "The most to calibrate on; by default 16384 of a text, or 4096 to 8192 written")
       ->check(between(64, 1e9));
+  app.add_option("--max-kl", flags.max_kl,
+                 "The quality that skipping neurons may cost; by default 0.002 with ReLU, and otherwise 0")
+      ->check(between(0, 100));
+  app.add_option("--predictor", flags.kinds, "The only kinds to try")
+      ->take_all()
+      ->delimiter(',')
+      ->check(CLI::IsMember({"1-bit", "2-bit", "low-rank", "mlp"}));
+  app.add_option("--report", flags.report, "Also write a web page about the result");
   add_model_flags(app, flags.model);
 }
 
@@ -57,23 +70,58 @@ void refuse_overwriting_source(const std::filesystem::path& source, const std::f
   }
 }
 
-int prepare(const PrepareFlags& flags) {
-  OutputFile file(flags.output);
-  const std::string text = flags.text ? read_text_file(*flags.text) : "";
-  if (flags.text) refuse_overwriting_source(*flags.text, flags.output);
-  if (flags.text && text.empty()) throw Error("{}: the calibration text is empty", *flags.text);
-  ModelFlags source = flags.model;
-  source.model = locate(source);
-  refuse_overwriting_source(source.model, flags.output);
+// Empty if the model is to stay exact.
+std::optional<FitOptions> fit_options(const Model& model, const PrepareFlags& flags) {
+  FitOptions options{.max_kl = flags.max_kl, .progress = show_progress()};
+  if (flags.max_kl == 0 || (!flags.max_kl && fittable_layers(model).empty())) return std::nullopt;
+  if (!flags.kinds.empty()) options.kinds = {PredictorKind::floors};
+  for (const std::string& name : flags.kinds) options.kinds.push_back(*predictor_named(name));
+  return options;
+}
 
+void write_model(OutputFile& file, const ModelFlags& source, const std::string& text, const PrepareFlags& flags) {
   const Model model = load(source);
   const Progress progress = show_progress();
-  const auto texts = flags.text ? spread_windows(model.tokenizer().encode(text), flags.tokens.value_or(16384))
-                                : write_calibration_texts(model, flags.tokens.value_or(4096), progress);
-  for (const auto& notice : write_prepared(file, model, profile(model, texts, progress), {.progress = progress})) {
+  const std::optional<FitOptions> fitting = fit_options(model, flags);
+  const auto texts = flags.text
+                         ? spread_windows(model.tokenizer().encode(text), flags.tokens.value_or(16384))
+                         : write_calibration_texts(model, flags.tokens.value_or(fitting ? 8192 : 4096), progress);
+  const std::vector<Sample> samples = text_samples(model, texts);
+  const Sparsity sparsity = fitting ? fit(model, samples, *fitting) : Sparsity();
+  const Profile rates = profile(model, samples, progress);
+  for (const auto& notice : write_prepared(file, model, rates, {.sparsity = &sparsity, .progress = progress}))
     print_notice(notice);
-  }
+  for (const std::string& line : describe(sparsity)) print_line(line);
   print_line(fmt::format("wrote {} ({})", flags.output, format_bytes(file.size())));
+}
+
+int prepare(const PrepareFlags& flags) {
+  OutputFile file(flags.output);
+  std::optional<OutputFile> report;
+  std::vector<std::string> outputs{flags.output};
+  if (flags.report) {
+    if (std::filesystem::weakly_canonical(std::filesystem::absolute(*flags.report)) ==
+        std::filesystem::weakly_canonical(std::filesystem::absolute(flags.output))) {
+      throw Error("{}: the report would replace the model", *flags.report);
+    }
+    report.emplace(outputs.emplace_back(*flags.report));
+  }
+  const std::string text = flags.text ? read_text_file(*flags.text) : "";
+  if (flags.text && text.find_first_not_of(" \t\n") == std::string::npos)
+    throw Error("{}: the calibration text is empty", *flags.text);
+  ModelFlags source = flags.model;
+  source.model = locate(source);
+  for (const std::string& output : outputs) {
+    refuse_overwriting_source(source.model, output);
+    if (flags.text) refuse_overwriting_source(*flags.text, output);
+  }
+
+  write_model(file, source, text, flags);
+  if (!report) return 0;
+  const std::string page = render_report(load({.model = flags.output, .device = "cpu", .threads = source.threads}));
+  report->write(std::as_bytes(std::span(page)));
+  report->publish();
+  print_line(fmt::format("wrote {}", *flags.report));
   return 0;
 }
 

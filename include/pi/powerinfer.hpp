@@ -19,6 +19,8 @@
 #include "pi/prepare/profiler.hpp"
 #include "pi/prepare/writer.hpp"
 #include "pi/runtime/chat.hpp"
+#include "pi/runtime/choices.hpp"
+#include "pi/runtime/dry_run.hpp"
 #include "pi/runtime/generate.hpp"
 #include "pi/runtime/load.hpp"
 #include "pi/runtime/perplexity.hpp"

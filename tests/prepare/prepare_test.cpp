@@ -97,14 +97,15 @@ TEST_CASE("a model writes its own calibration texts, the same each time") {
 }
 
 // The samples are synthetic, and were prepared by the release that introduced their format. Never remake one. Beside
-// each are the last logits that the reference gave for its source.
+// each are its last logits: those of the reference for its source, or, for the one with every kind of predictor, that
+// release's own.
 TEST_CASE("a file in each released format opens, whole") {
   const fs::path samples = fs::path(PI_SOURCE_DIR) / "tests/prepare/samples";
   for (int version = 1; version <= detail::prepared_format_version; ++version) {
     const Metadata expected = Metadata::read_json(samples / fmt::format("format-{}.json", version));
-    for (const std::string kind : {"dense", "predicted"}) {
-      const Model model =
-          load_llama(open_checkpoint(samples / fmt::format("format-{}-{}.gguf", version, kind)), HottestFirst{0.5});
+    for (const std::string kind : {"dense", "predicted", "fitted"}) {
+      const Model model = load_llama(open_checkpoint(samples / fmt::format("format-{}-{}.gguf", version, kind)),
+                                     HottestFirst{kind == "fitted" ? 0 : 0.5});
       CHECK(model.metadata().get<int>("pi.format_version") == version);
       CHECK(error(as_row(Session(model).read(expected.get<std::vector<Token>>("tokens"))),
                   as_row(expected.get<std::vector<float>>(kind))) < 0.02);

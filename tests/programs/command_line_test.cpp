@@ -77,11 +77,37 @@ TEST_CASE_FIXTURE(Programs, "Ctrl-C stops a reply, and the conversation goes on"
 TEST_CASE_FIXTURE(Programs, "pi-prepare writes a file that the others run") {
   const std::string output = folder / "prepared.gguf";
   for (const Command& calibration : {Command{"--text", text}, Command{"--tokens", "512"}}) {
-    REQUIRE(run(Command{"pi-prepare", "-m", model, "-o", output} + calibration).status == 0);
+    REQUIRE(run(Command{"pi-prepare", "-m", model, "-o", output, "--max-kl", "0"} + calibration).status == 0);
     CHECK(run({"pi-eval", "perplexity", "-m", output, "-f", text, "--window", "32", "--against", model}).json()["kl"] <
           1e-4);
     fs::remove(output);
   }
+}
+
+TEST_CASE_FIXTURE(Programs, "pi-prepare makes a ReLU model sparse, and says what that saved and lost") {
+  const std::string output = folder / "sparse.gguf", report = folder / "report.html";
+  const Outcome outcome = run(
+      {"pi-prepare", "-m", model, "-o", output, "--tokens", "2048", "--predictor", "2-bit,1-bit", "--report", report});
+  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
+  for (const char* line : {"predictors: 2-bit", "saved: ", "(at most 0.002)"}) CHECK(outcome.says(line));
+  CHECK(read_file(report).find("2-bit") != std::string::npos);
+  const double kl =
+      run({"pi-eval", "perplexity", "-m", output, "-f", text, "--window", "32", "--against", model, "--device", "cpu"})
+          .json()["kl"];
+  CHECK(kl > 1e-4);  // with no GPU, the predictors are in use
+  CHECK(kl < 5e-3);
+}
+
+TEST_CASE_FIXTURE(Programs, "a pi-prepare that cannot do what is asked leaves the old file") {
+  const std::string output = write_file(folder / "prepared.gguf", "precious");
+  const Command prepare{"pi-prepare", "-m", model, "-o", output};
+  check_refusal(prepare + Command{"--text", write_file(folder / "blank.txt", " \n")}, "empty");
+  check_refusal(prepare + Command{"--text", text}, "too few to fit predictors on");
+  check_refusal(prepare + Command{"--report", output}, "would replace");
+  checkpoint.metadata.set("pi.activation", "silu");
+  save(checkpoint, model);
+  check_refusal(prepare + Command{"--tokens", "1024", "--max-kl", "1e-13"}, "cannot be met");
+  CHECK(read_file(output) == "precious");
 }
 
 TEST_CASE_FIXTURE(Programs, "a pi-prepare that is killed, or runs out of room, leaves the old file") {
@@ -95,7 +121,7 @@ TEST_CASE_FIXTURE(Programs, "a pi-prepare that is killed, or runs out of room, l
   getrlimit(RLIMIT_FSIZE, &limit);
   const rlimit small{100'000, limit.rlim_max};
   setrlimit(RLIMIT_FSIZE, &small);
-  const Process cramped({"pi-prepare", "-m", model, "-o", output, "--text", text});
+  const Process cramped({"pi-prepare", "-m", model, "-o", output, "--text", text, "--max-kl", "0"});
   setrlimit(RLIMIT_FSIZE, &limit);
   CHECK(cramped.finish().says("cannot be written: File too large"));
 
@@ -124,8 +150,7 @@ TEST_CASE_FIXTURE(Programs, "a bad flag or file gets one line") {
   check_refusal({"pi-prepare", "-m", model, "-o", model}, "would replace");
   check_refusal({"pi-prepare", "-m", folder.path(), "-o", model}, "would replace");
   check_refusal({"pi-prepare", "-m", model, "-o", text, "--text", text}, "would replace");
-  check_refusal({"pi-prepare", "-m", model, "-o", folder / "o.gguf", "--text", write_file(folder / "empty", "")},
-                "empty");
+
   checkpoint.metadata.set("general.architecture", "mamba");
   check_refusal({"pi-chat", "-m", save(checkpoint, folder / "other.gguf")}, "\"mamba\" is not supported");
 }
