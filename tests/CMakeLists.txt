@@ -10,6 +10,8 @@ target_include_directories(pi_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(pi_test_main PUBLIC PI_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
+add_compile_options($<$<CONFIG:Release>:-O1>)  # a third less time to compile; the programs' tests run what ships
+
 add_custom_target(pi_unit_tests)  # all that do not run the programs
 
 # pi_add_tests(NAME FOLDERS folder... [LIBRARIES library...])
@@ -28,6 +30,7 @@ endfunction()
 
 pi_add_tests(data FOLDERS io placement quant)
 pi_add_tests(devices FOLDERS core cpu LIBRARIES $<TARGET_NAME_IF_EXISTS:pi::cuda>)
+target_compile_options(test-devices PRIVATE $<$<CONFIG:Release>:-O2>)  # the kernels as they ship
 pi_add_tests(models FOLDERS cuda models nn prepare runtime LIBRARIES pi_fitting $<TARGET_NAME_IF_EXISTS:pi::cuda>)
 
 pi_add_tests(programs FOLDERS programs)

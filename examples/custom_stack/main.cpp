@@ -13,8 +13,9 @@
 #include "common/console.hpp"
 #include "custom_stack/greedy.hpp"
 #include "custom_stack/pieces.hpp"
+#include "fitting/fitting.hpp"
 #include "pi/powerinfer.hpp"
-#include "pi/prepare/fit.hpp"
+#include "prepare/report.hpp"
 
 namespace pi::programs {
 namespace {
@@ -25,7 +26,7 @@ constexpr int side_by_side = 32;  // as many as one pass gives logits for
 
 struct TranslateFlags {
   ModelFlags model{.model = "google-t5/t5-small"};
-  std::optional<std::string> prompt, calibrate, evaluate, output;
+  std::optional<std::string> prompt, calibrate, evaluate, output, report;
   std::optional<double> max_kl;
 };
 
@@ -38,6 +39,7 @@ void declare(CLI::App& app, TranslateFlags& flags) {
       ->needs(calibrate);
   app.add_option("--evaluate", flags.evaluate, "Compare sparse with dense on this file of one input per line")
       ->excludes(prompt);
+  app.add_option("--report", flags.report, "Write a web page about the calibrated model");
   add_model_flags(app, flags.model);
 }
 
@@ -121,7 +123,7 @@ Checkpoint calibrate(const TranslateFlags& flags, std::span<const Input> later) 
   const std::vector<Sample> samples = samples_of(model, inputs);
   const Progress progress = show_progress();
   const Profile rates = profile(model, samples, progress);
-  const Sparsity sparsity = fit_sparsity(model, samples, {.max_kl = flags.max_kl, .progress = progress});
+  const Sparsity sparsity = fit(model, samples, {.max_kl = flags.max_kl, .progress = progress});
   for (const std::string& line : describe(sparsity)) print_line(line);
   for (const std::string& notice : write_prepared(file, model, rates, {.sparsity = &sparsity, .progress = progress})) {
     print_notice(notice);
@@ -155,11 +157,15 @@ void print_evaluation(const Model& model, std::span<const Input> inputs) {
 }
 
 int translate(const TranslateFlags& flags) {
-  if (!flags.prompt && !flags.calibrate && !flags.evaluate) throw CLI::RequiredError("-p, --calibrate or --evaluate");
+  if (!flags.prompt && !flags.calibrate && !flags.evaluate && !flags.report)
+    throw CLI::RequiredError("-p, --calibrate or --evaluate");
   const bool on_gpu = wants_gpu(flags.model);
+  std::optional<OutputFile> report;
+  if (flags.report) report.emplace(report_path(*flags.report));
   const std::vector<Input> inputs =
       flags.prompt ? std::vector{Input{*flags.prompt, "the prompt"}} : read_inputs(flags.evaluate);
   Checkpoint checkpoint = flags.calibrate ? calibrate(flags, inputs) : open_checkpoint(locate(flags.model));
+  if (report) publish_report(*report, load_t5(checkpoint, {.device = "cpu"}, 1));
   if (inputs.empty()) return 0;
 
   // Hot neurons are never predicted, and any GPU holds all of T5's, so there are none unless the user asks for some.

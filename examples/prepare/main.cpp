@@ -98,29 +98,19 @@ void write_model(OutputFile& file, const ModelFlags& source, const std::string& 
 int prepare(const PrepareFlags& flags) {
   OutputFile file(flags.output);
   std::optional<OutputFile> report;
-  std::vector<std::string> outputs{flags.output};
-  if (flags.report) {
-    if (std::filesystem::weakly_canonical(std::filesystem::absolute(*flags.report)) ==
-        std::filesystem::weakly_canonical(std::filesystem::absolute(flags.output))) {
-      throw Error("{}: the report would replace the model", *flags.report);
-    }
-    report.emplace(outputs.emplace_back(*flags.report));
-  }
+  if (flags.report) report.emplace(report_path(*flags.report));
+  if (flags.report == flags.output) throw Error("{}: the report would replace the model", flags.output);
   const std::string text = flags.text ? read_text_file(*flags.text) : "";
   if (flags.text && text.find_first_not_of(" \t\n") == std::string::npos)
     throw Error("{}: the calibration text is empty", *flags.text);
   ModelFlags source = flags.model;
   source.model = locate(source);
-  for (const std::string& output : outputs) {
-    refuse_overwriting_source(source.model, output);
-    if (flags.text) refuse_overwriting_source(*flags.text, output);
-  }
+  refuse_overwriting_source(source.model, flags.output);
+  if (flags.text) refuse_overwriting_source(*flags.text, flags.output);
 
   write_model(file, source, text, flags);
   if (!report) return 0;
-  const std::string page = render_report(load({.model = flags.output, .device = "cpu", .threads = source.threads}));
-  report->write(std::as_bytes(std::span(page)));
-  report->publish();
+  publish_report(*report, load({.model = flags.output, .device = "cpu", .threads = source.threads}));
   print_line(fmt::format("wrote {}", *flags.report));
   return 0;
 }

@@ -123,4 +123,15 @@ std::string render_report(const Model& prepared) {
   return render_report(prepared.metadata(), prepared.profile(), prepared.costs());
 }
 
+std::filesystem::path report_path(const std::string& name) {
+  if (!name.ends_with(".html") && !name.ends_with(".htm")) throw Error("{}: a report's name must end in .html", name);
+  return name;
+}
+
+void publish_report(OutputFile& file, const Model& prepared) {
+  const std::string page = render_report(prepared);
+  file.write(std::as_bytes(std::span(page)));
+  file.publish();
+}
+
 }  // namespace pi::programs

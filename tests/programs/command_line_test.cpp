@@ -103,7 +103,7 @@ TEST_CASE_FIXTURE(Programs, "a pi-prepare that cannot do what is asked leaves th
   const Command prepare{"pi-prepare", "-m", model, "-o", output};
   check_refusal(prepare + Command{"--text", write_file(folder / "blank.txt", " \n")}, "empty");
   check_refusal(prepare + Command{"--text", text}, "too few to fit predictors on");
-  check_refusal(prepare + Command{"--report", output}, "would replace");
+  check_refusal(prepare + Command{"--report", output}, "must end in .html");
   checkpoint.metadata.set("pi.activation", "silu");
   save(checkpoint, model);
   check_refusal(prepare + Command{"--tokens", "1024", "--max-kl", "1e-13"}, "cannot be met");

@@ -37,7 +37,8 @@ TEST_CASE_FIXTURE(TinyTranslator, "a calibrated T5 is self-contained, and skips 
   CHECK(fitted["predictor_bytes"] > 0);
   CHECK(fitted["hot_firing_share"] == 0);
 
-  CHECK(run(calibrate + Command{"-o", prepared}).status == 0);
+  CHECK(run(calibrate + Command{"-o", prepared, "--report", folder / "report.html"}).status == 0);
+  CHECK(read_file(folder / "report.html").find("<svg") != std::string::npos);
   fs::remove_all(model);
   const Command saved{"pi-translate", "-m", prepared};
   CHECK(run(saved + Command{"--evaluate", unseen}).json() == fitted);

@@ -93,22 +93,16 @@ class Operand {
     out.matrix().setZero();
     for (int column = 0; column < x_.columns(); column += depth) {
       const int count = std::min(depth, x_.columns() - column);
-      for (int row = 0; row < std::ssize(rows); ++row) kernels.decode(rows[row], column, count, decoded.data(row));
-      transpose(decoded, count, panel);
+      const Bytes next = kernels.format.bytes(column + count),
+                  last = kernels.format.bytes(std::min(column + 2 * depth, x_.columns()));
+      for (int row = 0; row < std::ssize(rows); ++row) {
+        for (Bytes at = next; at < last; at += 64)
+          __builtin_prefetch(rows[row] + at, 0, 2);  // too many streams for the hardware
+        kernels.decode(rows[row], column, count, decoded.data(row));
+      }
+      kernels.common.transpose({decoded.data(), decoded.stride()}, panel_rows, count, {panel.data(), panel.stride()});
       kernels.common.multiply_add({x_.data() + column, x_.stride()}, {panel.data(), panel.stride()},
                                   {out.data(), out.stride()}, x_.rows(), count, panel_rows);
-    }
-  }
-
-  // In squares of four, which Eigen transposes in registers. Every row here is a multiple of 8 long.
-  static void transpose(const Tensor<Cpu>& from, int columns, const Tensor<Cpu>& to) {
-    using Square = Eigen::Map<Eigen::Matrix4f, Eigen::Unaligned, Eigen::OuterStride<>>;
-    for (int row = 0; row < from.rows(); row += 4) {
-      for (int column = 0; column < columns; column += 4) {
-        Eigen::Matrix4f square = Square(from.data(row) + column, Eigen::OuterStride<>(from.stride()));
-        square.transposeInPlace();
-        Square(to.data(column) + row, Eigen::OuterStride<>(to.stride())) = square;
-      }
     }
   }
 

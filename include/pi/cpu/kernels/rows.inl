@@ -142,7 +142,7 @@ concept Tuned = requires(const typename Q::Block* block) { load_run(block, 0); }
 
 template <Tuned Q>
 inline constexpr RowKernels kernels = [] {
-  RowKernels table{format_of<Q>, {quantize, to_half, multiply_add}, decode<Q>, dot<Q>, accumulate<Q>};
+  RowKernels table{format_of<Q>, {quantize, to_half, transpose, multiply_add}, decode<Q>, dot<Q>, accumulate<Q>};
   if constexpr (Q::block_size > 1) table.dot_int8 = dot_int8<Q>;
   if constexpr (requires(const typename Q::Block& block) { unpack_word(block, 0); }) table.panel_int8 = panel_int8<Q>;
   if constexpr (requires { Q::bits; }) table.panel_int8 = dot_each_token<Q>;

@@ -11,6 +11,12 @@ inline void to_half(const float* x, int count, Half* out) {
   for (int i = 0; i < count; ++i) out[i] = Half::from(x[i]);
 }
 
+inline void transpose(Strided<const float> from, int rows, int columns, Strided<float> to) {
+  for (int row = 0; row < rows; ++row) {
+    for (int column = 0; column < columns; ++column) to[column][row] = from[row][column];
+  }
+}
+
 inline void multiply_add(Strided<const float> a, Strided<const float> b, Strided<float> c, int tokens, int depth,
                          int width) {
   for (int token = 0; token < tokens; ++token) {
@@ -43,6 +49,7 @@ void accumulate(RowList rows, const float* weights, int columns, float* y) {
 }
 
 template <Quant Q>
-inline constexpr RowKernels kernels{format_of<Q>, {nullptr, to_half, multiply_add}, decode<Q>, dot<Q>, accumulate<Q>};
+inline constexpr RowKernels kernels{
+    format_of<Q>, {nullptr, to_half, transpose, multiply_add}, decode<Q>, dot<Q>, accumulate<Q>};
 
 }  // namespace pi::detail::inline PI_ISA::scalar

@@ -56,6 +56,9 @@ struct CommonKernels {
   void (*quantize)(const float* x, int columns, const Int8Rows& out);
   void (*to_half)(const float* x, int count, Half* out);
 
+  // Works on 8 rows and 4 columns at a time, so both sides need room up to the next multiples of those.
+  void (*transpose)(Strided<const float> from, int rows, int columns, Strided<float> to);
+
   // c[tokens, width] += a[tokens, depth] * b[depth, width], for a width that is a multiple of 32.
   void (*multiply_add)(Strided<const float> a, Strided<const float> b, Strided<float> c, int tokens, int depth,
                        int width);

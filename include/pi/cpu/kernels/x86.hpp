@@ -102,6 +102,24 @@ PI_TARGET inline void to_half(const float* x, int count, Half* out) {
   for (; i < count; ++i) out[i] = Half::from(x[i]);
 }
 
+// Loading rows r and r + 4 into the halves of one register leaves a 4 x 4 transposition within each half.
+PI_TARGET inline void transpose(Strided<const float> from, int rows, int columns, Strided<float> to) {
+  for (int row = 0; row < rows; row += 8) {
+    for (int column = 0; column < columns; column += 4) {
+      __m256 in[4];
+#pragma GCC unroll 4
+      for (int r = 0; r < 4; ++r) in[r] = _mm256_loadu2_m128(from[row + r + 4] + column, from[row + r] + column);
+      const __m256 pairs[] = {_mm256_unpacklo_ps(in[0], in[1]), _mm256_unpacklo_ps(in[2], in[3]),
+                              _mm256_unpackhi_ps(in[0], in[1]), _mm256_unpackhi_ps(in[2], in[3])};
+#pragma GCC unroll 2
+      for (int c = 0; c < 4; c += 2) {
+        _mm256_storeu_ps(to[column + c] + row, _mm256_shuffle_ps(pairs[c], pairs[c + 1], 0x44));
+        _mm256_storeu_ps(to[column + c + 1] + row, _mm256_shuffle_ps(pairs[c], pairs[c + 1], 0xEE));
+      }
+    }
+  }
+}
+
 // Bytes 4 * word to 4 * word + 3 of a block once it is unpacked: unsigned for Q4_0, signed for Q8_0.
 inline std::uint32_t unpack_word(const Q4_0::Block& block, int word) {
   std::uint32_t bits = 0;
