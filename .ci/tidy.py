@@ -1,34 +1,58 @@
 """Runs clang-tidy over all the C++ that g++ compiles. Usage: tidy.py BUILD_FOLDER JOBS
 
-It reads the build's unity units, so the dependencies are analysed once per target instead of once per file. Files that
-no unit reaches are checked too: the headers together in one more unit, and each source by itself.
+Nearly all of its time goes to the dependencies' templates, once for each unit. So the sources of the build are joined
+into two units, one of tests and one of programs. Files that the build does not reach are checked with the programs.
 """
 
 import json
+import shlex
 import sys
 from pathlib import Path
 
 import sources
 
+TESTS = sources.ROOT / "tests"
+ALONE = TESTS / "support/main.cpp"  # it is doctest's implementation, and includes nothing of ours
+
+
+def flags_of(commands: list[str]) -> list[str]:
+    """Every definition, include folder and warning of these compiler commands, each once."""
+    flags: dict[str, None] = {}
+    for command in commands:
+        words = shlex.split(command.replace(" -isystem ", " -isystem"))
+        flags |= dict.fromkeys(word for word in words if word.startswith(("-D", "-I", "-isystem", "-W", "-std")))
+    return [*flags, *(f"-I{path}" for path in sources.SEARCH_PATH)]
+
+
+def join(unit: Path, files: list[Path]) -> Path:
+    lines = ["// NOLINTBEGIN"]
+    for number, file in enumerate(files):  # several have a main()
+        lines += [f"#define main(...) __attribute__((unused)) static main_{number}(__VA_ARGS__)"]
+        lines += [f'#include "{file}"', "#undef main"]
+    unit.write_text("\n".join([*lines, "// NOLINTEND", ""]))
+    return unit
+
 
 def main() -> int:
     build, jobs = Path(sys.argv[1]), int(sys.argv[2])
-    compiled = {Path(entry["file"]) for entry in json.loads((build / "compile_commands.json").read_text())}
-    units = [file for file in compiled if file.suffix != ".cu"]
-    units.sort(key=lambda unit: -len(sources.reached_from([unit])))  # the slowest first, so that no core waits
-    reached = sources.reached_from(units)
-    strays = [file for file in sources.files("*.cpp") if file not in reached]
-    if headers := [file for file in sources.files("*.hpp") if file not in reached]:
-        strays.append(build / "unreached_headers.cpp")
-        strays[-1].write_text("".join(f'#include "{header}"\n' for header in headers))
+    entries = json.loads((build / "compile_commands.json").read_text())
+    flags = flags_of([entry["command"] for entry in entries if not entry["file"].endswith(".cu")])
+    flags += ["-Wno-unknown-warning-option"]
+    flags += ["-Wno-deprecated-declarations"]  # in libstdc++ 12's stable_sort; g++ still checks ours
+
+    files = [file for file in sources.files("*.cpp") if file != ALONE]
+    reached = sources.reached_from(files)
+    tests = [file for file in files if file.is_relative_to(TESTS)]
+    others = [file for file in files if file not in tests]
+    others += [file for file in sources.files("*.hpp") if file not in reached]
+    units = [join(build / "tidy_tests.cpp", tests), join(build / "tidy_programs.cpp", others)]
+    units += [ALONE] if ALONE.exists() else []
 
     # The rules are named because the units may lie outside the source tree.
-    tidy = ["clang-tidy-19", "--quiet", f"-p={build}", f"--config-file={sources.ROOT / '.clang-tidy'}"]
-    tidy += ["--extra-arg=-Wno-unknown-warning-option", *(f"--extra-arg=-I{path}" for path in sources.SEARCH_PATH)]
-    tidy += ["--extra-arg=-Wno-deprecated-declarations"]  # in libstdc++ 12's stable_sort; g++ still checks ours
-    failed = sources.failures({file: [*tidy, file] for file in units + strays}, jobs)
-    print(f"{len(units) + len(strays)} units, {failed} failed")
-    return 1 if failed or not units else 0
+    tidy = ["clang-tidy-19", "--quiet", f"--config-file={sources.ROOT / '.clang-tidy'}"]
+    failed = sources.failures({unit: [*tidy, unit, "--", *flags] for unit in units}, jobs)
+    print(f"{len(files)} sources, {failed} of {len(units)} units failed")
+    return 1 if failed or not files else 0
 
 
 if __name__ == "__main__":
