@@ -121,7 +121,7 @@ int chat(const ChatFlags& flags) {
   std::optional<std::string> prompt = flags.prompt;
   if (flags.file) {
     prompt = read_text_file(*flags.file);
-    prompt->erase(prompt->find_last_not_of('\n') + 1);  // editors end a file with a newline
+    prompt->erase(prompt->find_last_not_of(flags.raw ? "\n" : " \t\n") + 1);  // editors end a file with a newline
   }
   if (prompt && !flags.raw && is_blank(*prompt)) throw Error("the prompt is empty");
   Responder responder(load(flags.model), flags);

@@ -11,6 +11,7 @@
 
 #include "common/command_line.hpp"
 #include "common/console.hpp"
+#include "common/overwriting.hpp"
 #include "custom_stack/greedy.hpp"
 #include "custom_stack/pieces.hpp"
 #include "fitting/fitting.hpp"
@@ -96,19 +97,6 @@ Model load_t5(Checkpoint checkpoint, const ModelFlags& flags, std::size_t inputs
   return load_on.operator()<Cpu>();
 }
 
-void refuse_overwriting_inputs(const TranslateFlags& flags, const fs::path& model) {
-  std::error_code ignored;
-  std::vector<fs::path> inputs{model, *flags.calibrate, flags.evaluate.value_or("")};
-  for (const auto& file : fs::directory_iterator(model, ignored)) {
-    if (file.path().extension() != ".gguf" || !fs::exists(model / "config.json", ignored)) inputs.push_back(file);
-  }
-  for (const fs::path& input : inputs) {
-    if (fs::equivalent(input, *flags.output, ignored)) {
-      throw Error("{}: the output would replace a file that it is made from", *flags.output);
-    }
-  }
-}
-
 // Returns the prepared model. `later` are the inputs that it will be given, which had better be refused now.
 Checkpoint calibrate(const TranslateFlags& flags, std::span<const Input> later) {
   const std::vector<Input> inputs = read_inputs(flags.calibrate);
@@ -116,7 +104,8 @@ Checkpoint calibrate(const TranslateFlags& flags, std::span<const Input> later) 
                                      : fs::temp_directory_path() / fmt::format("pi-translate-{}.gguf", ::getpid());
   OutputFile file(path);
   const fs::path source = locate(flags.model);
-  if (flags.output) refuse_overwriting_inputs(flags, source);
+  for (const std::string& input : {source.string(), *flags.calibrate, flags.evaluate.value_or("")})
+    refuse_overwriting(input, path);
 
   const Model model = load_t5(open_checkpoint(source), flags.model, inputs.size());
   tokenize(model, later);

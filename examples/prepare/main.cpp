@@ -7,6 +7,7 @@
 
 #include "common/command_line.hpp"
 #include "common/console.hpp"
+#include "common/overwriting.hpp"
 #include "fitting/fitting.hpp"
 #include "pi/prepare/calibration.hpp"
 #include "pi/prepare/profiler.hpp"
@@ -57,19 +58,6 @@ std::vector<std::vector<Token>> spread_windows(const std::vector<Token>& text, i
   return windows;
 }
 
-void refuse_overwriting_source(const std::filesystem::path& source, const std::filesystem::path& output) {
-  std::error_code ignored;
-  const auto is_output = [&](const auto& path) { return std::filesystem::equivalent(path, output, ignored); };
-  const std::filesystem::directory_iterator files(source, ignored);
-  const bool is_folder_of_one = !std::filesystem::exists(source / "config.json", ignored);
-  const auto is_read = [&](const auto& file) {
-    return is_output(file) && (is_folder_of_one || file.path().extension() != ".gguf");
-  };
-  if (is_output(source) || std::any_of(begin(files), end(files), is_read)) {
-    throw Error("{}: the output would replace a file that it is made from", output.string());
-  }
-}
-
 // Empty if the model is to stay exact.
 std::optional<FitOptions> fit_options(const Model& model, const PrepareFlags& flags) {
   FitOptions options{.max_kl = flags.max_kl, .progress = show_progress()};
@@ -100,13 +88,13 @@ int prepare(const PrepareFlags& flags) {
   std::optional<OutputFile> report;
   if (flags.report) report.emplace(report_path(*flags.report));
   if (flags.report == flags.output) throw Error("{}: the report would replace the model", flags.output);
-  const std::string text = flags.text ? read_text_file(*flags.text) : "";
-  if (flags.text && text.find_first_not_of(" \t\n") == std::string::npos)
-    throw Error("{}: the calibration text is empty", *flags.text);
+  std::string text = flags.text ? read_text_file(*flags.text) : "";
+  text.erase(text.find_last_not_of(" \t\n") + 1);
+  if (flags.text && text.empty()) throw Error("{}: the calibration text is empty", *flags.text);
   ModelFlags source = flags.model;
   source.model = locate(source);
-  refuse_overwriting_source(source.model, flags.output);
-  if (flags.text) refuse_overwriting_source(*flags.text, flags.output);
+  refuse_overwriting(source.model, flags.output);
+  if (flags.text) refuse_overwriting(*flags.text, flags.output);
 
   write_model(file, source, text, flags);
   if (!report) return 0;

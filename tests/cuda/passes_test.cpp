@@ -102,7 +102,12 @@ GPU_TEST_CASE("the budget holds, is filled, and changes between loads") {
   const std::string too_small = error_of([&] { load_within(1_MiB); });
   REQUIRE(too_small.find("the least that would do") != std::string::npos);
   const auto least = static_cast<Bytes>(std::stod(too_small.substr(too_small.rfind(" is ") + 4)) * 1_GiB);
-  CHECK(load_within(least).context() == 256);
+  {
+    Session session(load_within(least));
+    CHECK(error(as_row(session.read(some_tokens(200))),
+                as_row(Session(load_llama(checkpoint)).read(some_tokens(200)))) < 5e-3);
+    CHECK(session.model().peak_vram() <= least);
+  }
   CHECK_REFUSED(load_within(least - 12_MiB), "too small");
 
   Bytes resident = 0;

@@ -47,7 +47,7 @@ TEST_CASE_FIXTURE(Programs, "a prompt file gives the same reply however it was s
   CHECK(expected.out != run(chat + Command{"-p", "hé\nyo", "--raw"}).out);
   CHECK(expected.out != run(chat + Command{"-p", "hé\nyo", "--system", "Be brief."}).out);
   using namespace std::string_literals;
-  for (const std::string& saved : {"hé\nyo\n"s, "\xEF\xBB\xBFhé\r\nyo\r\n"s, "\xFF\xFEh\0\xE9\0\r\0\n\0y\0o\0"s}) {
+  for (const std::string& saved : {"hé\nyo \n\n"s, "\xEF\xBB\xBFhé\r\nyo\r\n"s, "\xFF\xFEh\0\xE9\0\r\0\n\0y\0o\0"s}) {
     CHECK(run(chat + Command{"-f", write_file(folder / "prompt", saved)}).out == expected.out);
   }
   CHECK(run(chat, "hé\\\nyo\n").out == expected.out);

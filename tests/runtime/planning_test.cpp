@@ -84,7 +84,9 @@ GPU_TEST_CASE("a model that does not fit is measured, and placed as its dry run 
   using Stack = Llama<AnyQuant, D>;
   const Checkpoint checkpoint = wide_llama.checkpoint();
   const AnyPolicy policy = Balanced{};
-  const Bytes budget = dry_run<Stack>(checkpoint, policy, with_known_machine({})).vram - 8_MiB;
+  Bytes budget = dry_run<Stack>(checkpoint, policy, with_known_machine({})).vram;
+  while (dry_run<Stack>(checkpoint, policy, with_known_machine(budget)).host_weights == 0)
+    budget -= 4_MiB;  // scratch yields first
   const Forecast forecast = dry_run<Stack>(checkpoint, policy, with_known_machine(budget));
   CHECK((load<Stack>(checkpoint, policy, with_known_machine(budget)).placement() == forecast.placement));
 
