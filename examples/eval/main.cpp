@@ -46,7 +46,7 @@ nlohmann::json logits(const EvalFlags& flags) {
   return {{"logits", std::vector(values.begin(), values.end())}};
 }
 
-nlohmann::json tokenize(const EvalFlags& flags) {
+nlohmann::json token_ids(const EvalFlags& flags) {
   const std::string bytes = read_file_bytes(flags.file);
   return {{"ids", load_tokenizer(flags.model).encode(bytes)}};
 }
@@ -127,7 +127,7 @@ void declare(CLI::App& app, EvalFlags& flags) {
   add("logits", "The logits after the last token", logits)
       ->add_option("--ids", flags.ids, "Such as 1,40,77")
       ->required();
-  add("tokenize", "The ids of a file's exact bytes; special tokens are parsed, and none are added", tokenize)
+  add("tokenize", "The ids of a file's exact bytes; special tokens are parsed, and none are added", token_ids)
       ->add_option("-f,--file", flags.file)
       ->required();
   add("choices", "The accuracy on multiple-choice questions, sparse beside dense", choices)

@@ -6,11 +6,11 @@
 namespace pi::test {
 namespace {
 
-struct Files {
+struct ModelFiles {
   TemporaryFolder folder;
   Checkpoint model{.metadata = Metadata("", {{"name", "é"}, {"count", 3}})};
 
-  Files() {
+  ModelFiles() {
     set_values(model, "first", random_numbers(3, 5, 1));
     set_values(model, "second", random_numbers(1, 16, 2));
   }
@@ -21,7 +21,7 @@ struct Files {
   }
 };
 
-TEST_CASE_FIXTURE(Files, "a GGUF file gives back what was written") {
+TEST_CASE_FIXTURE(ModelFiles, "a GGUF file gives back what was written") {
   model.metadata.update(Metadata("", {{"negative", -5},
                                       {"large", 1LL << 40},
                                       {"real", 0.25},
@@ -38,13 +38,13 @@ TEST_CASE_FIXTURE(Files, "a GGUF file gives back what was written") {
   CHECK_REFUSED(save(model, folder / "b.gguf"), "nested");
 }
 
-TEST_CASE_FIXTURE(Files, "the first four bytes mark PowerInfer's files, not the name") {
+TEST_CASE_FIXTURE(ModelFiles, "the first four bytes mark PowerInfer's files, not the name") {
   CHECK(open_checkpoint(save(model, folder / "a.powerinfer.gguf")).container == Container::gguf);
   model.container = Container::powerinfer;
   CHECK(open_checkpoint(save(model, folder / "b.gguf")).container == Container::powerinfer);
 }
 
-TEST_CASE_FIXTURE(Files, "a folder with one GGUF file stands for it") {
+TEST_CASE_FIXTURE(ModelFiles, "a folder with one GGUF file stands for it") {
   CHECK_REFUSED(open_checkpoint(folder.path()), "neither config.json nor a GGUF");
   save(model, folder / "a.gguf");
   write_file(folder / "config.json", "{}"), write_file(folder / "._a.gguf", "a Mac's note");
@@ -54,7 +54,7 @@ TEST_CASE_FIXTURE(Files, "a folder with one GGUF file stands for it") {
   CHECK_REFUSED(open_checkpoint(folder / "c.gguf"), "No such file");
 }
 
-TEST_CASE_FIXTURE(Files, "a file that is cut off anywhere says so") {
+TEST_CASE_FIXTURE(ModelFiles, "a file that is cut off anywhere says so") {
   write_file(folder / "config.json", "{}");
   const std::map<std::string, std::string> files{{"a.gguf", read_file(save(model, folder / "a.gguf"))},
                                                  {"model.safetensors", safetensors_bytes(model.tensors)}};
@@ -66,7 +66,7 @@ TEST_CASE_FIXTURE(Files, "a file that is cut off anywhere says so") {
   }
 }
 
-TEST_CASE_FIXTURE(Files, "a damaged byte in a header is refused or harmless") {
+TEST_CASE_FIXTURE(ModelFiles, "a damaged byte in a header is refused or harmless") {
   const std::string bytes = read_file(save(model, folder / "a.gguf"));
   int refused = 0;
   for (std::size_t at = 0; at < 160; ++at) {
@@ -76,7 +76,7 @@ TEST_CASE_FIXTURE(Files, "a damaged byte in a header is refused or harmless") {
   CHECK(refused > 100);
 }
 
-TEST_CASE_FIXTURE(Files, "what was saved in place of a model is named") {
+TEST_CASE_FIXTURE(ModelFiles, "what was saved in place of a model is named") {
   write_file(folder / "config.json", "{}");
   for (const char* name : {"a.gguf", "model.safetensors"}) {
     const auto open = [&](std::string_view contents) { open_checkpoint(write_file(folder / name, contents)); };
@@ -87,7 +87,7 @@ TEST_CASE_FIXTURE(Files, "what was saved in place of a model is named") {
   }
 }
 
-TEST_CASE_FIXTURE(Files, "safetensors are read, aligned or not") {
+TEST_CASE_FIXTURE(ModelFiles, "safetensors are read, aligned or not") {
   write_file(folder / "config.json", "{}");
   CHECK_REFUSED(open_checkpoint(folder.path()), "neither model.safetensors");
   for (const std::size_t misalignment : {0, 3}) {
@@ -103,7 +103,7 @@ TEST_CASE_FIXTURE(Files, "safetensors are read, aligned or not") {
   CHECK_REFUSED(open(R"({"dtype":"F32","shape":[-2],"data_offsets":[8,0]})"), "impossible shape");
 }
 
-TEST_CASE_FIXTURE(Files, "shards are found through the index") {
+TEST_CASE_FIXTURE(ModelFiles, "shards are found through the index") {
   write_file(folder / "config.json", "{}");
   const auto open = [&](const std::string& second) {
     write_file(folder / "model.safetensors.index.json",
@@ -119,7 +119,7 @@ TEST_CASE_FIXTURE(Files, "shards are found through the index") {
   CHECK_REFUSED(open("parts/../../2"), "outside the folder");
 }
 
-TEST_CASE_FIXTURE(Files, "an output file has no name until it is complete") {
+TEST_CASE_FIXTURE(ModelFiles, "an output file has no name until it is complete") {
   const fs::path path = write_file(folder / "out", "old");
   fs::create_symlink(path, folder / "link");
   OutputFile file(folder / "link");
