@@ -25,9 +25,7 @@ class Workbench {
                           format.bytes(values.cols())};
     const Numbers rounded = decoded(format.id, bytes, values.rows(), values.cols());
     values = order.empty() ? rounded : Numbers(rounded(order, Eigen::all));
-    const typename D::Kernels* kernels = nullptr;
-    detail::BuiltInQuant::for_each(
-        [&]<class Q>(Q) { kernels = Q::id == format.id ? device_.template kernels<Q>() : kernels; });
+    const auto* kernels = detail::find_kernels<detail::BuiltInQuant>(device_, format.id);
     return store_.place(kernels, view, order);
   }
 

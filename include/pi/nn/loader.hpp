@@ -92,7 +92,7 @@ class Loader {
 
   std::vector<float> vector(std::string_view tensor, int size) const {
     const StoredTensor& stored = inventory().use(name(tensor), {size});
-    const Cpu::Kernels* decoder = find_kernels<AnyQuant>(state_->device.host(), stored.type);
+    const Cpu::Kernels* decoder = detail::find_kernels<AnyQuant>(state_->device.host(), stored.type);
     if (decoder == nullptr) refuse_type(tensor, stored.type);
     std::vector<float> values(stored.extents[0]);
     decoder->decode(stored.bytes.data(), 0, static_cast<int>(values.size()), values.data());
@@ -115,18 +115,19 @@ class Loader {
     const int rows = static_cast<int>(stored.extents.back()), columns = static_cast<int>(stored.extents.front());
     if (columns % 8 != 0) refuse("the tensor {:?} has rows of {} values, not a multiple of 8", name(tensor), columns);
 
-    const Cpu::Kernels* decoder = find_kernels<Q>(device.host(), stored.type);
-    if (decoder == nullptr && inventory().quant) decoder = find_kernels<AnyQuant>(device.host(), stored.type);
+    const Cpu::Kernels* decoder = detail::find_kernels<Q>(device.host(), stored.type);
+    if (decoder == nullptr && inventory().quant) decoder = detail::find_kernels<AnyQuant>(device.host(), stored.type);
     if (decoder == nullptr) refuse_type(tensor, stored.type);
     const Format format = format_in_use<Q>(decoder->format, columns, options.role);
-    if (find_kernels<Q>(device, format.id) == nullptr) refuse_type(tensor, format.id);
+    if (detail::find_kernels<Q>(device, format.id) == nullptr) refuse_type(tensor, format.id);
 
     const Bytes row_bytes = decoder->format.bytes(columns);
     const WeightView view{decoder->format, stored.bytes.data() + options.part * row_bytes, rows, columns,
                           options.interleaved * row_bytes};
     inventory().matrices.push_back({name(tensor), scope_, options.role, view, decoder, format});
     reserve_fixed(options.role == Role::neuron_columns ? 16 * rows : 0);  // padding
-    return {inventory().matrices.back(), find_kernels<Q>(device, format.id), find_kernels<Q>(device.host(), format.id)};
+    return {inventory().matrices.back(), detail::find_kernels<Q>(device, format.id),
+            detail::find_kernels<Q>(device.host(), format.id)};
   }
 
   // Offers weights to the placement policy, with their neurons' firing rates if those are known.
@@ -180,20 +181,12 @@ class Loader {
     return fmt::format("{}.{}", metadata().template get<std::string>("general.architecture"), key);
   }
 
-  template <class Q, class Side>
-  static const typename Side::Kernels* find_kernels(const Side& side, std::uint32_t type) {
-    const typename Side::Kernels* found = nullptr;
-    detail::AsSet<Q>::for_each([&]<class Member>(Member) {
-      if (Member::id == type) found = side.template kernels<Member>();
-    });
-    return found;
-  }
-
   template <class Q>
   Format format_in_use(const Format& stored, int columns, Role role) const {
     if (!inventory().quant || role == Role::predictor) return stored;
     for (const Format& candidate : detail::conversion_candidates(*inventory().quant, stored, role)) {
-      if (columns % candidate.block_size == 0 && find_kernels<Q>(state_->device.host(), candidate.id)) return candidate;
+      if (columns % candidate.block_size == 0 && detail::find_kernels<Q>(state_->device.host(), candidate.id))
+        return candidate;
     }
     return stored;
   }

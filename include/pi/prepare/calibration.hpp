@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -34,8 +35,8 @@ inline constexpr auto calibration_prompts = std::to_array<std::string_view>({
 });
 
 // Leaves at least half of `room` for the model to fill.
-inline std::vector<Token> calibration_prompt(const Model& model, std::string_view prompt, int room) {
-  const auto chat = chat_template_of(model);
+inline std::vector<Token> calibration_prompt(const Model& model, const std::optional<ChatTemplate>& chat,
+                                             std::string_view prompt, int room) {
   const std::string text = chat ? chat->render(std::array{Message{"user", std::string(prompt)}}) : std::string(prompt);
   std::vector<Token> tokens = model.tokenizer().encode(text, {.add_special = true});
   tokens.resize(std::min<std::size_t>(tokens.size(), std::max(1, room / 2)));
@@ -52,10 +53,11 @@ inline std::vector<std::vector<Token>> write_calibration_texts(const Model& mode
                                                                const Progress& progress = {}) {
   const int length = std::min(tokens / static_cast<int>(detail::calibration_prompts.size()), model.context());
   if (length < 2) throw Error("{} tokens, in a context of {}, are too few to calibrate on", tokens, model.context());
+  const auto chat = chat_template_of(model);
   std::vector<std::vector<Token>> texts;
   texts.reserve(detail::calibration_prompts.size());
   for (const auto prompt : detail::calibration_prompts)
-    texts.push_back(detail::calibration_prompt(model, prompt, length));
+    texts.push_back(detail::calibration_prompt(model, chat, prompt, length));
 
   const auto unwanted = detail::unwanted_tokens(model.tokenizer(), model.vocabulary_size(), /*ignore_end=*/true);
   Sampler sampler({.temperature = 1, .top_k = 50, .top_p = 1, .min_p = 0.02F, .repeat_penalty = 1.1F, .seed = 1});

@@ -50,6 +50,16 @@ QuantSet<Qs...> as_set(QuantSet<Qs...>);
 template <class Q>
 using AsSet = decltype(as_set(Q{}));
 
+// A device's kernels for the member of Q with this type id, or null if it has none.
+template <class Q, class D>
+const typename D::Kernels* find_kernels(const D& device, std::uint32_t type) {
+  const typename D::Kernels* found = nullptr;
+  AsSet<Q>::for_each([&]<class Member>(Member) {
+    if (Member::id == type) found = device.template kernels<Member>();
+  });
+  return found;
+}
+
 }  // namespace pi::detail::inline PI_ISA
 
 namespace pi::inline PI_ISA {

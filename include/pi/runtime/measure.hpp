@@ -40,10 +40,7 @@ double time_pass(const D& device, const Work& work) {
 // less than 2 MiB, and 2 MiB more for scratch.
 template <Device D>
 double measure_bandwidth(const D& device, Format format, Bytes room = probe_bytes) {
-  const typename D::Kernels* kernels = nullptr;
-  AnyQuant::for_each([&]<class Q>(Q) {
-    if (Q::id == format.id) kernels = device.template kernels<Q>();
-  });
+  const typename D::Kernels* kernels = find_kernels<AnyQuant>(device, format.id);
   if (kernels == nullptr) kernels = device.template kernels<F16>(), format = format_of<F16>;
 
   const Bytes stride = round_up(format.bytes(probe_width), 16);

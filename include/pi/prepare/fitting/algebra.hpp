@@ -18,9 +18,6 @@ using Vector = Eigen::Array<float, 1, Eigen::Dynamic>;
 
 inline std::vector<float> to_vector(const Vector& values) { return {values.begin(), values.end()}; }
 inline auto as_vector(const std::vector<float>& values) { return Vector::Map(values.data(), std::ssize(values)); }
-inline std::span<float> row_of(Dense& matrix, Eigen::Index row) {
-  return {&matrix(row, 0), static_cast<std::size_t>(matrix.cols())};
-}
 
 // Of each column.
 inline Vector column_means(const DenseRows& values) {
@@ -64,10 +61,8 @@ class Algebra {
   }
 
   Matrix<Cpu> bind(const PackedMatrix& packed) const {
-    Matrix<Cpu> matrix{nullptr, packed.bytes.data(), packed.rows, packed.columns, packed.format.bytes(packed.columns)};
-    BuiltInQuant::for_each(
-        [&]<class Q>(Q) { matrix.kernels = Q::id == packed.format.id ? cpu_.kernels<Q>() : matrix.kernels; });
-    return matrix;
+    return {find_kernels<BuiltInQuant>(cpu_, packed.format.id), packed.bytes.data(), packed.rows, packed.columns,
+            packed.format.bytes(packed.columns)};
   }
 
   // x * weights^T

@@ -32,14 +32,15 @@ class Candidates {
   std::vector<Curve> survey(std::span<const PredictorKind> kinds, FittedPredictor& best) {
     const auto wanted = [&](PredictorKind kind) { return std::ranges::count(kinds, kind) > 0; };
     std::vector<Curve> curves{exact_curve(layer_)};
+    const double energy = total_energy();
     double least = std::numeric_limits<double>::infinity();
     const auto consider = [&](PredictorKind kind, int rank = 0) {
       FittedPredictor predictor = fit(kind, rank);
       const Curve curve = measure_curve(layer_, predictor);
-      const double bytes = curve.within(usual_loss * total_energy()).bytes;
+      const double bytes = curve.within(usual_loss * energy).bytes;
       if (!wanted(kind)) return bytes;
       curves.push_back(curve);
-      predictor.point = curve.within(probe_loss * total_energy());
+      predictor.point = curve.within(probe_loss * energy);
       if (bytes < least) least = bytes, best = std::move(predictor);
       return bytes;
     };
