@@ -150,7 +150,10 @@ int translate(const TranslateFlags& flags) {
     throw CLI::RequiredError("-p, --calibrate or --evaluate");
   const bool on_gpu = wants_gpu(flags.model);
   std::optional<OutputFile> report;
-  if (flags.report) report.emplace(report_path(*flags.report));
+  if (flags.report) {
+    report.emplace(report_path(*flags.report));
+    for (const auto& input : {flags.calibrate, flags.evaluate}) refuse_overwriting(input.value_or(""), *flags.report);
+  }
   const std::vector<Input> inputs =
       flags.prompt ? std::vector{Input{*flags.prompt, "the prompt"}} : read_inputs(flags.evaluate);
   Checkpoint checkpoint = flags.calibrate ? calibrate(flags, inputs) : open_checkpoint(locate(flags.model));

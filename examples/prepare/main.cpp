@@ -95,6 +95,7 @@ int prepare(const PrepareFlags& flags) {
   source.model = locate(source);
   refuse_overwriting(source.model, flags.output);
   if (flags.text) refuse_overwriting(*flags.text, flags.output);
+  if (flags.text && flags.report) refuse_overwriting(*flags.text, *flags.report);
 
   write_model(file, source, text, flags);
   if (!report) return 0;

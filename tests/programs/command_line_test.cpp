@@ -104,6 +104,8 @@ TEST_CASE_FIXTURE(Programs, "a pi-prepare that cannot do what is asked leaves th
   check_refusal(prepare + Command{"--text", write_file(folder / "blank.txt", " \n")}, "empty");
   check_refusal(prepare + Command{"--text", text}, "too few to fit predictors on");
   check_refusal(prepare + Command{"--report", output}, "must end in .html");
+  const std::string page = write_file(folder / "page.html", "a calibration text");
+  check_refusal(prepare + Command{"--text", page, "--report", page}, "would replace");
   checkpoint.metadata.set("pi.activation", "silu");
   save(checkpoint, model);
   check_refusal(prepare + Command{"--tokens", "1024", "--max-kl", "1e-13"}, "cannot be met");

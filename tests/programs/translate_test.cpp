@@ -60,6 +60,8 @@ TEST_CASE_FIXTURE(TinyTranslator, "pi-translate refuses bad input in one line, a
   check_refusal(program + Command{"--calibrate", write_file(folder / "short", "a"), "-o", kept}, "calibration text");
   check_refusal(program + Command{"--calibrate", lines, "-o", lines}, "would replace");
   check_refusal(program + Command{"--calibrate", lines, "-o", model + "/spiece.model"}, "would replace");
+  const std::string page = lines_file("lines.html", 20);
+  check_refusal(program + Command{"--calibrate", page, "--report", page}, "would replace");
   CHECK(read_file(kept) == "kept");
 
   check_refusal({"pi-translate", "-m", save(TinyLlama{}.checkpoint(), folder / "llama.gguf"), "-p", "a"}, "not t5");
