@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "pi/io/checkpoint.hpp"
 #include "support/numbers.hpp"
 #include "support/testing.hpp"
@@ -25,16 +27,40 @@ TEST_CASE("blocks are laid out as GGUF has them") {
   CHECK(value(BF16::id, 1, 0, {{0, 0xC0}, {1, 0xBF}}) == -1.5);
 }
 
+// Every bit of every value counts. The expected numbers are from fingerprints.py.
+TEST_CASE("random blocks decode exactly as the gguf package decodes them") {
+  const std::map<std::uint32_t, std::uint64_t> expected{
+      {Q8_0::id, 1254112535}, {Q5_1::id, 1511710682},   {Q5_0::id, 122521314},  {Q4_1::id, 1520780057},
+      {Q4_0::id, 672324630},  {IQ4_NL::id, 1959904689}, {Q6_K::id, 2027969069}, {Q5_K::id, 602168083},
+      {Q4_K::id, 1203575097}, {Q3_K::id, 1439178473},   {Q2_K::id, 2033426280}};
+  AnyQuant::for_each([&]<class Q>(Q) {
+    if (Q::block_size == 1) return;
+    constexpr int blocks = 64;
+    std::mt19937 random(Q::id);
+    std::vector<std::byte> bytes(blocks * sizeof(typename Q::Block));
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
+    const Numbers values = decoded(Q::id, bytes, blocks, Q::block_size);
+    std::uint64_t fingerprint = 0;
+    for (const double value : std::span(values.data(), values.size())) {
+      if (!std::isfinite(value) || value == 0) continue;
+      fingerprint = (fingerprint * 1000003 + std::bit_cast<std::uint32_t>(static_cast<float>(value))) % INT32_MAX;
+    }
+    CHECK_MESSAGE(fingerprint == expected.at(Q::id), std::string(Q::name));
+  });
+}
+
 TEST_CASE("encoding loses what the bits must, and keeps zeros") {
   Numbers values = random_numbers(8, 512, 1);
   values.row(1) *= 0.02, values.row(2) *= 300, values.row(3).setZero();
-  const std::map<std::uint32_t, double> bounds{{F32::id, 1e-7},    {F16::id, 3e-4},   {BF16::id, 2.2e-3},
-                                               {Q8_0::id, 4.5e-3}, {Q6_K::id, 0.017}, {Q4_0::id, 0.068}};
+  const std::map<std::uint32_t, double> bounds{
+      {F32::id, 1e-7},   {F16::id, 3e-4},   {BF16::id, 2.2e-3}, {Q8_0::id, 4.5e-3}, {Q6_K::id, 0.017},
+      {Q4_0::id, 0.068}, {Q5_1::id, 0.032}, {Q5_0::id, 0.034},  {Q4_1::id, 0.065},  {IQ4_NL::id, 0.085},
+      {Q5_K::id, 0.033}, {Q4_K::id, 0.066}, {Q3_K::id, 0.135},  {Q2_K::id, 0.28}};
   AnyQuant::for_each([&]<class Q>(Q) {
     INFO(std::string(Q::name));
     CHECK(error(decoded(Q::id, encoded(format_of<Q>, values), 8, 512), values) < bounds.at(Q::id));
   });
-  CHECK_REFUSED(encoded({12, "Q4_K", 256, 144}, values), "Q4_K");
+  CHECK_REFUSED(encoded({23, "IQ4_XS", 256, 136}, values), "IQ4_XS");
 }
 
 }  // namespace

@@ -9,39 +9,9 @@
 #include <span>
 
 #include "pi/core/error.hpp"
-#include "pi/core/tensor.hpp"
-#include "pi/quant/quant.hpp"
+#include "pi/quant/encode_k.hpp"
 
 namespace pi::detail::inline PI_ISA {
-
-template <int N>
-using Values = Eigen::Array<float, N, 1>;
-
-// Values as whole multiples, from -Limit to Limit - 1, of a scale.
-template <int N, int Limit>
-Values<N> levels(const Values<N>& values, float scale) {
-  if (std::abs(scale) < 1e-30F) return Values<N>::Zero();
-  return (values * (1 / scale)).max(-Limit).min(Limit - 1).rint();
-}
-
-// The value of largest magnitude goes to the negative end, which has one level more. A few scales near that one are
-// tried, each refitted by least squares. Errors count by the value's magnitude, since large weights matter most.
-template <int N, int Limit>
-float fit_scale(const Values<N>& values) {
-  const float low = values.minCoeff(), high = values.maxCoeff();
-  const float peak = -low > high ? low : high;
-  const Values<N> importance = values.abs();
-  float best_scale = 0, best_gain = 0;
-  for (const float slack : {0.0F, -0.5F, 0.5F, -1.0F}) {
-    const Values<N> rounded = levels<N, Limit>(values, -peak / (Limit + slack));
-    const float along = (importance * rounded * values).sum(), length = (importance * rounded.square()).sum();
-    if (length > 0 && along / length * along > best_gain) {
-      best_scale = along / length;
-      best_gain = best_scale * along;
-    }
-  }
-  return best_scale;
-}
 
 inline void encode_block(const float* values, F32::Block& block) { block = *values; }
 inline void encode_block(const float* values, F16::Block& block) { block = Half::from(*values); }
@@ -58,29 +28,46 @@ inline void encode_block(const float* source, Q8_0::Block& block) {
   for (int i = 0; i < 32; ++i) block.values[i] = static_cast<std::int8_t>(rounded[i]);
 }
 
-inline void encode_block(const float* source, Q4_0::Block& block) {
-  const Values<32> values(source);
-  block.scale = Half::from(fit_scale<32, 8>(values));
-  const Values<32> rounded = levels<32, 8>(values, block.scale.value()) + 8;
-  for (int i = 0; i < 16; ++i) block.nibbles[i] = static_cast<std::uint8_t>(rounded[i] + 16 * rounded[i + 16]);
+// Stores 32 whole numbers of four bits, or of five if the block has room for those.
+template <class Block>
+void store_nibbles(const Values<32>& rounded, Block& block) {
+  for (int i = 0; i < 32; ++i) {
+    const int code = static_cast<int>(rounded[i]);
+    block.nibbles[i % 16] |= (code & 15) << (i / 16 * 4);
+    if constexpr (requires { block.high; }) block.high[i / 8] |= code >> 4 << i % 8;
+  }
 }
 
-inline void encode_block(const float* source, Q6_K::Block& block) {
-  Values<16> scales;
-  for (int part = 0; part < 16; ++part) scales[part] = fit_scale<16, 32>(Values<16>(source + 16 * part));
-  block = {};
-  block.scale = Half::from(scales.abs().maxCoeff() / 127);
-  const Values<16> subscales = levels<16, 128>(scales, block.scale.value());
-  for (int part = 0; part < 16; ++part) {
-    block.subscales[part] = static_cast<std::int8_t>(subscales[part]);
-    const Values<16> rounded = levels<16, 32>(Values<16>(source + 16 * part), block.scale.value() * subscales[part]);
-    for (int i = 0; i < 16; ++i) {
-      const Q6_K::Place at = Q6_K::place(16 * part + i);
-      const int value = static_cast<int>(rounded[i]) + 32;
-      block.low[at.low] |= (value & 15) << at.low_shift;
-      block.high[at.high] |= (value >> 4) << at.high_shift;
+template <int Limit>
+void encode_signed(const Values<32>& values, auto& block) {
+  block = {Half::from(fit_scale<32, Limit>(values))};
+  store_nibbles(levels<32, Limit>(values, block.scale.value()) + Limit, block);
+}
+
+template <int Top>
+void encode_range(const Values<32>& values, auto& block) {
+  const Range<Top> range = fit_range<Top>(values);
+  block = {Half::from(range.scale), Half::from(range.minimum)};
+  store_nibbles(Range<Top>{block.scale.value(), block.minimum.value()}.levels(values), block);
+}
+
+inline void encode_block(const float* source, Q4_0::Block& block) { encode_signed<8>(Values<32>(source), block); }
+inline void encode_block(const float* source, Q5_0::Block& block) { encode_signed<16>(Values<32>(source), block); }
+inline void encode_block(const float* source, Q4_1::Block& block) { encode_range<15>(Values<32>(source), block); }
+inline void encode_block(const float* source, Q5_1::Block& block) { encode_range<31>(Values<32>(source), block); }
+
+// The value of largest magnitude goes to the lowest level, and each other to the nearest.
+inline void encode_block(const float* source, IQ4_NL::Block& block) {
+  const float peak = *std::ranges::max_element(source, source + 32, {}, [](float value) { return std::abs(value); });
+  block = {Half::from(peak / static_cast<float>(IQ4_NL::level(0)))};
+  const float scale = block.scale.value();
+  Values<32> nibbles = Values<32>::Zero();
+  for (int i = 0; i < 32 && scale != 0; ++i) {
+    for (int next = 1; next < 16; ++next) {
+      if (2 * source[i] / scale > static_cast<float>(IQ4_NL::level(next - 1) + IQ4_NL::level(next))) ++nibbles[i];
     }
   }
+  store_nibbles(nibbles, block);
 }
 
 // The scale that suits Gaussian values of this root mean square.
@@ -107,8 +94,6 @@ void encode_block(const float* source, Block& block) {
   const float scale = std::max(block.scale.value(), 1e-30F);
   for (int i = 0; i < Q::block_size; ++i) set_code(block, i, low_bit_code<Q>(source[i] / scale));
 }
-
-using BuiltInQuant = QuantSet<F32, F16, BF16, Q8_0, Q4_0, Q6_K, Q2, Q1>;
 
 }  // namespace pi::detail::inline PI_ISA
 

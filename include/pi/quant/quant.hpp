@@ -9,8 +9,16 @@
 
 #include "pi/core/weight_view.hpp"
 #include "pi/quant/floats.hpp"
+#include "pi/quant/iq4_nl.hpp"
 #include "pi/quant/low_bit.hpp"
+#include "pi/quant/q2_k.hpp"
+#include "pi/quant/q3_k.hpp"
 #include "pi/quant/q4_0.hpp"
+#include "pi/quant/q4_1.hpp"
+#include "pi/quant/q4_k.hpp"
+#include "pi/quant/q5_0.hpp"
+#include "pi/quant/q5_1.hpp"
+#include "pi/quant/q5_k.hpp"
 #include "pi/quant/q6_k.hpp"
 #include "pi/quant/q8_0.hpp"
 
@@ -36,7 +44,7 @@ struct QuantSet {
   }
 };
 
-using AnyQuant = QuantSet<F32, F16, BF16, Q8_0, Q4_0, Q6_K>;
+using AnyQuant = QuantSet<F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1, Q4_0, IQ4_NL, Q6_K, Q5_K, Q4_K, Q3_K, Q2_K>;
 
 }  // namespace pi::inline PI_ISA
 
@@ -49,6 +57,11 @@ QuantSet<Qs...> as_set(QuantSet<Qs...>);
 
 template <class Q>
 using AsSet = decltype(as_set(Q{}));
+
+template <Quant... Qs>
+QuantSet<Qs..., Q2, Q1> with_low_bit(QuantSet<Qs...>);
+
+using BuiltInQuant = decltype(with_low_bit(AnyQuant{}));
 
 // A device's kernels for the member of Q with this type id, or null if it has none.
 template <class Q, class D>

@@ -1,0 +1,16 @@
+"""Prints the fingerprints that formats_test.cpp expects, as PyPI's `gguf` package decodes the same random blocks."""
+
+import gguf
+import numpy as np
+
+BLOCKS = 64
+
+for name in ["Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0", "IQ4_NL", "Q6_K", "Q5_K", "Q4_K", "Q3_K", "Q2_K"]:
+    kind = gguf.GGMLQuantizationType[name]
+    words = np.random.RandomState(int(kind)).randint(2**32, size=BLOCKS * gguf.GGML_QUANT_SIZES[kind][1], dtype="u4")
+    with np.errstate(invalid="ignore"):
+        values = gguf.dequantize(words.astype("u1"), kind)
+    fingerprint = 0
+    for bits in values[np.isfinite(values) & (values != 0)].view("u4"):
+        fingerprint = (fingerprint * 1000003 + int(bits)) % (2**31 - 1)
+    print(f"{{{name}::id, {fingerprint}}},")
