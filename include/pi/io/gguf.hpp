@@ -1,7 +1,6 @@
 // Reads GGUF, versions 2 and 3, and PowerInfer's variant of it, which differs only in its first four bytes.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
@@ -11,40 +10,23 @@
 #include <utility>
 #include <vector>
 
+#include "pi/io/byte_cursor.hpp"
 #include "pi/io/checkpoint.hpp"
-#include "pi/io/impostor.hpp"
 
 namespace pi::detail::inline PI_ISA {
-
-static_assert(std::endian::native == std::endian::little, "model files are used in place, and are little-endian");
 
 enum class GgufValue : std::uint8_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
 
 inline constexpr std::uint32_t gguf_default_alignment = 32;
 
-class GgufCursor {
+class GgufCursor : public ByteCursor {
  public:
-  GgufCursor(std::filesystem::path path, std::string_view bytes) : path_(std::move(path)), bytes_(bytes) {}
-
-  std::size_t offset() const { return offset_; }
-
-  std::string_view take(std::uint64_t size) {
-    if (size > bytes_.size() - offset_) refuse_cut_off(path_, "its header does");
-    offset_ += size;
-    return bytes_.substr(offset_ - size, size);
-  }
-
-  template <class T>
-  T read() {
-    T value;
-    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
-    return value;
-  }
+  using ByteCursor::ByteCursor;
 
   // A count of entries. The largest vocabularies have about 500,000 merges.
   std::uint64_t count() {
     const auto count = read<std::uint64_t>();
-    if (count > entries_left_) throw Error("{}: the header claims {} entries; it is damaged", path_.string(), count);
+    if (count > entries_left_) throw Error("{}: the header claims {} entries; it is damaged", path().string(), count);
     entries_left_ -= count;
     return count;
   }
@@ -67,21 +49,18 @@ class GgufCursor {
       case GgufValue::string: return string();
       case GgufValue::array: return array(depth);
     }
-    throw Error("{}: the header has a value of unknown type {}; it is damaged", path_.string(), type);
+    throw Error("{}: the header has a value of unknown type {}; it is damaged", path().string(), type);
   }
 
  private:
   nlohmann::json array(int depth) {
-    if (depth == 4) throw Error("{}: the header nests arrays too deeply; it is damaged", path_.string());
+    if (depth == 4) throw Error("{}: the header nests arrays too deeply; it is damaged", path().string());
     const auto type = read<std::uint32_t>();
     auto items = nlohmann::json::array();
     for (auto left = count(); left > 0; --left) items.push_back(value(type, depth + 1));
     return items;
   }
 
-  std::filesystem::path path_;
-  std::string_view bytes_;
-  std::size_t offset_ = 0;
   std::uint64_t entries_left_ = 1U << 22;
 };
 
@@ -98,6 +77,7 @@ inline Container read_gguf_signature(GgufCursor& cursor, const std::string& path
 
 namespace pi::inline PI_ISA {
 
+// One file. open_checkpoint() also joins the parts of a split model.
 inline Checkpoint read_gguf(const std::filesystem::path& path) {
   const auto file = std::make_shared<const detail::MappedFile>(path);
   detail::refuse_impostor(path, file->text());

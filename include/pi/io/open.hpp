@@ -2,35 +2,46 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <system_error>
-#include <vector>
 
-#include "pi/io/gguf.hpp"
+#include "pi/io/gguf_parts.hpp"
 #include "pi/io/safetensors.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+// An old GGUF file may be called .bin too.
+inline bool is_hugging_face_weights(const std::filesystem::path& path) {
+  const bool pytorch = path.extension() == ".bin" && path.filename().string().starts_with("pytorch_model");
+  return (pytorch || path.extension() == ".safetensors") && is_present(path);
+}
+
+}  // namespace pi::detail::inline PI_ISA
 
 namespace pi::inline PI_ISA {
 
-// `path` is a GGUF file, a Hugging Face folder or a safetensors file in one, or a folder that holds one GGUF file.
+// `path` is a GGUF file or any part of a split one, a folder that holds one GGUF model, or a Hugging Face folder or a
+// file of weights in one.
 inline Checkpoint open_checkpoint(const std::filesystem::path& path) {
   std::error_code failure;
   if (!std::filesystem::is_directory(path, failure)) {
-    if (path.extension() != ".safetensors" || !detail::is_present(path)) return read_gguf(path);
+    if (!detail::is_hugging_face_weights(path)) return detail::read_whole_gguf(path);
     return read_hugging_face(path.has_parent_path() ? path.parent_path() : ".");
   }
-  std::vector<std::filesystem::path> ggufs;
+  std::map<std::string, std::filesystem::path> ggufs;  // a file of each model
   bool has_safetensors = false;
   for (const auto& entry : std::filesystem::directory_iterator(path, failure)) {
     const std::string name = entry.path().filename();
     if (name.starts_with('.')) continue;
-    if (name.ends_with(".gguf")) ggufs.push_back(entry.path());
+    if (name.ends_with(".gguf")) ggufs[detail::first_part_name(name)] = entry.path();
     has_safetensors = has_safetensors || name.starts_with("model.safetensors");
   }
   if (failure) throw Error("{}: {}", path.string(), failure.message());
   if (detail::is_present(path / "config.json") && (has_safetensors || ggufs.empty())) return read_hugging_face(path);
   if (ggufs.empty()) throw Error("{}: the folder holds neither config.json nor a GGUF file", path.string());
   if (ggufs.size() > 1) throw Error("{}: the folder holds {} GGUF files; name one", path.string(), ggufs.size());
-  return read_gguf(ggufs.front());
+  return detail::read_whole_gguf(ggufs.begin()->second);
 }
 
 }  // namespace pi::inline PI_ISA

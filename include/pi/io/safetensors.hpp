@@ -1,18 +1,20 @@
-// Reads a Hugging Face folder: config.json, and one or more safetensors files.
+// Reads a Hugging Face folder: config.json, and one or more safetensors files, or else PyTorch's archives.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "pi/io/checkpoint.hpp"
 #include "pi/io/impostor.hpp"
+#include "pi/io/pytorch.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
@@ -61,7 +63,16 @@ inline void add_safetensors(Checkpoint& checkpoint, const std::filesystem::path&
   }
 }
 
-inline void add_shards(Checkpoint& checkpoint, const std::filesystem::path& index_path) {
+struct WeightsFile {
+  std::string_view name;  // of the whole; an index of shards has ".index.json" after it
+  void (*add)(Checkpoint&, const std::filesystem::path&);
+};
+
+// In order of preference.
+inline constexpr std::array weights_files{WeightsFile{"model.safetensors", add_safetensors},
+                                          WeightsFile{"pytorch_model.bin", add_pytorch}};
+
+inline void add_shards(Checkpoint& checkpoint, const std::filesystem::path& index_path, const WeightsFile& kind) {
   const Metadata index = Metadata::read_json(index_path).section("weight_map");
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto& item : index.json().items()) shards[index.get<std::string>(item.key())].push_back(item.key());
@@ -72,7 +83,7 @@ inline void add_shards(Checkpoint& checkpoint, const std::filesystem::path& inde
     }
     const auto path = index_path.parent_path() / relative;
     if (!is_present(path)) throw Error("{}: the shard {:?} is missing", index_path.parent_path().string(), shard);
-    add_safetensors(checkpoint, path);
+    kind.add(checkpoint, path);
     for (const std::string& name : names) {
       if (!checkpoint.tensors.contains(name)) throw Error("{}: the tensor {:?} is missing", path.string(), name);
     }
@@ -85,14 +96,14 @@ namespace pi::inline PI_ISA {
 
 inline Checkpoint read_hugging_face(const std::filesystem::path& folder) {
   Checkpoint checkpoint{Container::hugging_face, Metadata::read_json(folder / "config.json"), {}, {}, {}, folder};
-  if (const auto single = folder / "model.safetensors"; detail::is_present(single)) {
-    detail::add_safetensors(checkpoint, single);
-  } else if (const auto index = folder / "model.safetensors.index.json"; detail::is_present(index)) {
-    detail::add_shards(checkpoint, index);
-  } else {
-    throw Error("{}: there is neither model.safetensors nor model.safetensors.index.json", folder.string());
+  for (const detail::WeightsFile& kind : detail::weights_files) {
+    const auto whole = folder / kind.name, index = folder / fmt::format("{}.index.json", kind.name);
+    if (!detail::is_present(whole) && !detail::is_present(index)) continue;
+    detail::is_present(whole) ? kind.add(checkpoint, whole) : detail::add_shards(checkpoint, index, kind);
+    return checkpoint;
   }
-  return checkpoint;
+  throw Error("{}: there is neither model.safetensors nor pytorch_model.bin, nor an index of their shards",
+              folder.string());
 }
 
 }  // namespace pi::inline PI_ISA

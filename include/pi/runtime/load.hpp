@@ -29,7 +29,8 @@ inline void refuse_unsupported_container(const Checkpoint& checkpoint) {
   if (const int version = keys.get("pi.format_version", 1); version < 1 || version > prepared_format_version) {
     throw Error("{}: prepared in format {}, and this release reads up to {}", path, version, prepared_format_version);
   }
-  if (keys.get("split.count", 1) > 1) throw Error("{}: a GGUF that is split over several files is not supported", path);
+  if (keys.get("split.count", 1) > 1)
+    throw Error("{}: the model is split over several files; open_checkpoint() joins them", path);
   if (keys.contains("quantization_config")) {
     throw Error("{}: weights quantised with {:?} are not supported", path,
                 keys.section("quantization_config").get("quant_method", std::string("an unnamed method")));
