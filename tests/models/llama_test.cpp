@@ -119,7 +119,8 @@ TEST_CASE("a GGUF that would be misread is refused by name") {
     set_values(model, "blk.0.attn_q.weight", Numbers::Constant(256, 256, std::nan("")));
   };
   CHECK_REFUSED(with(damage, {.quant = format_of<Q4_0>}), "\"blk.0.attn_q.weight\" has values that Q4_0 cannot hold");
-  CHECK_REFUSED(setting("llama.rope.scaling.type", "yarn"), "yarn");
+  CHECK_REFUSED(setting("llama.rope.scaling.type", "longrope"), "longrope");
+  CHECK_REFUSED(setting("llama.expert_count", 8), "mixture of experts");
   CHECK_REFUSED(setting("llama.rope.dimension_count", 32), "only 32");
   CHECK_REFUSED(setting("llama.block_count", -1), "llama.block_count");
   CHECK_REFUSED(setting("pi.format_version", 2), "prepared in format 2");
@@ -140,34 +141,6 @@ TEST_CASE("a host part larger than free memory gets a warning with the figures")
         std::string::npos);
   CHECK_FALSE(detail::host_memory_notice(20_GiB, 30_GiB));
   CHECK(available_host_memory() > 1_MiB);
-}
-
-template <Device D>
-void check_reference_files(const std::string& folder, const std::map<std::string, double>& bounds) {
-  const Metadata expected = Metadata::read_json(reference_data() / folder / "expected.json");
-  const auto tokens = expected.get<std::vector<Token>>("tokens");
-  for (const auto& [name, bound] : bounds) {
-    const Numbers logits = as_row(expected.section("last_token_logits").get<std::vector<float>>(name));
-    for (const double share : {0.0, 0.34, 1.0}) {
-      const Model model = load_llama<D>(open_checkpoint(reference_data() / folder / name), HottestFirst{share});
-      for (const std::size_t batch : {100, 1}) {
-        INFO(name, ", hot share ", share, ", passes of ", batch);
-        CHECK(error(all_logits(model, tokens, batch).bottomRows(1), logits) < bound);
-      }
-    }
-  }
-}
-
-DEVICE_TEST_CASE("the logits are those of transformers") {
-  SKIP_WITHOUT_REFERENCE_DATA();
-  check_reference_files<D>("checkpoints",
-                           {{"llama3-tied", 0.02}, {"llama3-old-config", 0.02}, {"relu-llama-sharded", 0.02}});
-}
-
-DEVICE_TEST_CASE("the logits are those of PowerInfer") {
-  SKIP_WITHOUT_REFERENCE_DATA();
-  check_reference_files<D>("powerinfer-format",
-                           {{"llama.f16.powerinfer.gguf", 0.03}, {"llama.q4.powerinfer.gguf", 0.05}});
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "pi/auto/load_model.hpp"
+#include "pi/auto/device_choice.hpp"
 #include "support/testing.hpp"
 
 #define SKIP_WITHOUT_GPU() SKIP_UNLESS(pi::gpu_unavailable_reason().empty(), pi::gpu_unavailable_reason())

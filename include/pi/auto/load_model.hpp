@@ -8,17 +8,34 @@
 #include <utility>
 
 #include "pi/auto/device_choice.hpp"
+#include "pi/models/arcee.hpp"
+#include "pi/models/bamboo.hpp"
+#include "pi/models/falcon.hpp"
+#include "pi/models/gpt2.hpp"
 #include "pi/models/llama.hpp"
+#include "pi/models/opt.hpp"
+#include "pi/models/qwen.hpp"
 #include "pi/runtime/dry_run.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
+template <class Stack, class... Others>
+auto visit_one_of(const Checkpoint& checkpoint, const auto& visit) {
+  const std::string name = architecture_of(checkpoint);
+  if (takes_architecture<Stack>(name)) return visit(std::type_identity<Stack>());
+  if constexpr (sizeof...(Others) > 0) {
+    return visit_one_of<Others...>(checkpoint, visit);
+  } else {
+    throw Error("{}: the architecture {:?} is not supported", checkpoint.path.string(), name);
+  }
+}
+
 // Calls visit(std::type_identity<Stack>()) for the checkpoint's architecture.
 template <Device D, class Visit>
 auto visit_architecture(const Checkpoint& checkpoint, const Visit& visit) {
-  const std::string name = architecture_of(checkpoint);
-  if (name == Llama<AnyQuant, D>::architecture) return visit(std::type_identity<Llama<AnyQuant, D>>());
-  throw Error("{}: the architecture {:?} is not supported", checkpoint.path.string(), name);
+  using Q = AnyQuant;
+  return visit_one_of<Llama<Q, D>, Qwen<Q, D>, Falcon<Q, D>, Opt<Q, D>, Gpt2<Q, D>, Bamboo<Q, D>, Arcee<Q, D>>(
+      checkpoint, visit);
 }
 
 template <class Visit>

@@ -50,7 +50,9 @@ struct Neurons {
   Matrix<D> gate, up, down;
   bool down_by_neuron = false;  // a row per neuron, so that neurons can be skipped; otherwise a column
   Activation activation;
-  const float* floors = nullptr;  // only on the CPU: an activation of smaller magnitude than this counts as zero
+  const float* floors = nullptr;       // only on the CPU: an activation of smaller magnitude than this counts as zero
+  const float* gate_bias = nullptr;    // added before the activation
+  const float* output_bias = nullptr;  // added to the output, whatever fires
 
   int count() const { return gate.rows; }
 };
@@ -84,6 +86,7 @@ concept DeviceQueue = requires(Q queue, Tensor<D> x, Selection<D> selection, int
   { queue.upload(Tensor<Cpu>()) } -> std::same_as<Tensor<D>>;  // nor is this
   { queue.output_rows(x) } -> std::same_as<Tensor<D>>;         // those that want logits
 
+  // LayerNorm needs layer_norm(x, gain, bias, epsilon) as well.
   { queue.rms_norm(x, vector, value) } -> std::same_as<Tensor<D>>;
   { queue.standardize(x, vector, vector, size) } -> std::same_as<Tensor<D>>;  // (x - mean) * scale, then zeros
   queue.activate(x, Activation{});

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "pi/core/half.hpp"
+#include "pi/core/row.hpp"
 
 namespace pi {
 
@@ -22,6 +23,17 @@ struct Heads {
   // clamped to the reach.
   const float* bias = nullptr;
   int reach = 0;
+
+  int window = 0;  // a row attends to at most this many of its visible slots, the last ones; 0 for all
+
+  // If given, [size] on the device: each head's query and key go through an RMS norm before they are rotated.
+  const float* query_gain = nullptr;
+  const float* key_gain = nullptr;
+  float norm_epsilon = 0;
+
+  PI_PORTABLE SlotRange in_window(SlotRange slots) const {
+    return {window > 0 && slots.end - slots.begin > window ? slots.end - window : slots.begin, slots.end};
+  }
 
   PI_PORTABLE float bias_at(int head, int distance) const {
     return bias[head * (2 * reach + 1) + reach + (distance < -reach ? -reach : distance > reach ? reach : distance)];

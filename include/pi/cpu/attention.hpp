@@ -15,9 +15,11 @@ class CpuAttention {
                const KeyValues& cache)
       : workshop_(workshop), kernels_(half_kernels), rows_(rows), heads_(heads), cache_(cache) {}
 
-  // The queries are needed only if the heads rotate.
+  // The queries are needed only if the heads rotate or normalise them.
   void rotate_and_store(const Tensor<Cpu>& queries, const Tensor<Cpu>& keys, const Tensor<Cpu>& values) const {
     workshop_.for_each_row(keys.rows(), [&](int token) {
+      if (heads_.query_gain != nullptr) normalise(queries.row(token), heads_.query_gain);
+      if (heads_.key_gain != nullptr) normalise(keys.row(token), heads_.key_gain);
       if (heads_.rope != RopeStyle::none) rotate(queries.row(token), keys.row(token), rows_[token].position);
       store(keys.data(token), cache_.keys, rows_[token].slot);
       store(values.data(token), cache_.values, rows_[token].slot);
@@ -34,6 +36,7 @@ class CpuAttention {
                 key_head = head / (heads_.count / heads_.key_count);
       const Tile tile{rows_.subspan(first, count),
                       seen,
+                      heads_,
                       head,
                       queries.slice_rows(first, count).slice_columns(head * heads_.size, heads_.size),
                       out.slice_rows(first, count).slice_columns(head * heads_.size, heads_.size),
@@ -53,12 +56,28 @@ class CpuAttention {
   struct Tile {
     std::span<const Row> rows;
     SlotRange Row::* seen;
+    const Heads& heads;
     int head;
     Tensor<Cpu> queries, out;
     Matrix<Cpu> keys, values;
 
-    SlotRange slots(int token) const { return rows[token].*seen; }
+    SlotRange slots(int token) const { return heads.in_window(rows[token].*seen); }
+
+    // From the first slot that any row sees to the last.
+    SlotRange all_slots() const {
+      SlotRange all = slots(0);
+      for (int token = 1; token < std::ssize(rows); ++token)
+        all = {std::min(all.begin, slots(token).begin), std::max(all.end, slots(token).end)};
+      return all;
+    }
   };
+
+  void normalise(std::span<float> all, const float* gain) const {
+    for (; !all.empty(); all = all.subspan(heads_.size)) {
+      auto head = as_array(all.first(heads_.size));
+      head *= Eigen::ArrayXf::Map(gain, heads_.size) / std::sqrt(head.square().mean() + heads_.norm_epsilon);
+    }
+  }
 
   void rotate(std::span<float> queries, std::span<float> keys, int position) const {
     const bool adjacent = heads_.rope == RopeStyle::adjacent;
@@ -115,16 +134,15 @@ class CpuAttention {
   // True of a prompt's rows, whose attention is then two matrix products.
   bool shares_slots(const Tile& tile) const {
     const auto same_start = [&](SlotRange slots) {
-      return slots.begin == tile.slots(0).begin && slots.end > slots.begin;
+      return slots.begin == (tile.rows[0].*tile.seen).begin && slots.end > slots.begin;
     };
     return tile.rows.size() >= wide_tokens && heads_.size % 32 == 0 &&
            std::ranges::all_of(tile.rows, same_start, tile.seen);
   }
 
   void attend_together(const Tile& tile, Arena& scratch) const {
-    const int tokens = static_cast<int>(tile.rows.size()), begin = tile.slots(0).begin;
-    int end = begin;
-    for (int token = 0; token < tokens; ++token) end = std::max(end, tile.slots(token).end);
+    const int tokens = static_cast<int>(tile.rows.size());
+    const auto [begin, end] = tile.all_slots();
     const auto scores = scratch.tensor<Cpu>(tokens, round_up(end - begin, panel_rows) + 16);
     const Operand queries(tile.queries);
     for (int slot = begin; slot < end; slot += panel_rows) {
@@ -133,9 +151,10 @@ class CpuAttention {
             Write::replace);
     }
     for (int token = 0; token < tokens; ++token) {
-      const int seen = tile.slots(token).end - begin;
-      weigh(tile, token, scores.row(token).first(seen));
-      std::ranges::fill(scores.row(token).subspan(seen), 0.0F);
+      const int from = tile.slots(token).begin - begin, to = tile.slots(token).end - begin;
+      weigh(tile, token, scores.row(token).subspan(from, to - from));
+      std::ranges::fill(scores.row(token).first(from), 0.0F);
+      std::ranges::fill(scores.row(token).subspan(to), 0.0F);
     }
     const auto panel = scratch.tensor<Cpu>(panel_rows, heads_.size);
     for (int slot = begin; slot < end; slot += panel_rows) {

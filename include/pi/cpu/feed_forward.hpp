@@ -39,6 +39,8 @@ class FeedForward {
     }
     if (!neurons_.down_by_neuron)
       multiply(workshop_, std::array{Product<Cpu>{neurons_.down, nullptr, y, Write::add}}, values_);
+    if (neurons_.output_bias != nullptr)
+      y.matrix().rowwise() += Eigen::RowVectorXf::Map(neurons_.output_bias, y.columns());
     return values_;
   }
 
@@ -115,6 +117,8 @@ class FeedForward {
 
   // neuron_at(i) is the neuron that values[i] belongs to.
   void open_gates(std::span<float> values, const auto& neuron_at) const {
+    for (std::size_t i = 0; neurons_.gate_bias != nullptr && i < values.size(); ++i)
+      values[i] += neurons_.gate_bias[neuron_at(i)];
     activate(values, neurons_.activation);
     for (std::size_t i = 0; neurons_.floors != nullptr && i < values.size(); ++i) {
       values[i] = std::abs(values[i]) < neurons_.floors[neuron_at(i)] ? 0 : values[i];

@@ -56,6 +56,17 @@ class CpuQueue {
     return out;
   }
 
+  Tensor<Cpu> layer_norm(const Tensor<Cpu>& x, const float* gain, const float* bias, float epsilon) {
+    auto out = tensor(x.rows(), x.columns());
+    workshop_.for_each_row(x.rows(), [&](int row) {
+      auto values = detail::as_array(out.row(row));
+      values = detail::as_array(x.row(row)) - detail::as_array(x.row(row)).mean();
+      const float factor = 1 / std::sqrt(values.square().mean() + epsilon);
+      values = values * factor * Eigen::ArrayXf::Map(gain, x.columns()) + Eigen::ArrayXf::Map(bias, x.columns());
+    });
+    return out;
+  }
+
   Tensor<Cpu> standardize(const Tensor<Cpu>& x, const float* mean, const float* scale, int columns) {
     auto out = tensor(x.rows(), columns);
     workshop_.for_each_row(x.rows(), [&](int row) {

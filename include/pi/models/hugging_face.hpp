@@ -1,11 +1,16 @@
 // Turns a Hugging Face checkpoint's settings and names into GGUF's, which are what the layers read.
 #pragma once
 
+#include <algorithm>
+#include <cstring>
+#include <functional>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "pi/io/checkpoint.hpp"
 #include "pi/nn/rope.hpp"
@@ -34,24 +39,6 @@ inline void rename_tensors(Checkpoint& checkpoint, Renaming parts) {
 
 namespace pi::detail::inline PI_ISA {
 
-// Older files have "rope_theta" and "rope_scaling"; newer ones have both in "rope_parameters".
-inline void import_rope(Checkpoint& checkpoint, const Metadata& config, const std::string& prefix, int head_size) {
-  const Metadata rope = config.section(config.contains("rope_parameters") ? "rope_parameters" : "rope_scaling");
-  const auto base = rope.get("rope_theta", config.get("rope_theta", 10000.0));
-  const auto type = rope.get("rope_type", rope.get("type", std::string("default")));
-  const auto rotated = rope.get("partial_rotary_factor", config.get("partial_rotary_factor", 1.0));
-  if (rotated != 1) throw Error("{}: a partial_rotary_factor of {} is not supported", config.origin(), rotated);
-  checkpoint.metadata.set("pi.rope_style", "neox");
-  checkpoint.metadata.set(prefix + "rope.freq_base", base);
-  if (type == "llama3") {
-    checkpoint.add("rope_freqs.weight", F32::id, {head_size / 2}, llama3_rope_divisors(rope, base, head_size));
-  } else if (type != "default") {
-    checkpoint.metadata.set(prefix + "rope.scaling.type", type);
-    if (type == "linear") checkpoint.metadata.set(prefix + "rope.scaling.factor", rope.get<double>("factor"));
-  }
-  std::erase_if(checkpoint.tensors, [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
-}
-
 // Leaves one table where the config ties the two, and demands both where it does not.
 inline void import_tied_head(Checkpoint& checkpoint, bool tied) {
   auto& tensors = checkpoint.tensors;
@@ -62,41 +49,93 @@ inline void import_tied_head(Checkpoint& checkpoint, bool tied) {
   }
 }
 
-inline void import_llama(Checkpoint& checkpoint) {
-  const Metadata config = std::exchange(checkpoint.metadata, Metadata(checkpoint.metadata.origin()));
-  const auto size = [&](const std::string& key, int most = 1 << 24) {
-    const int value = config.get<int>(key);
-    if (value < 1 || value > most) throw Error("{}: '{}' cannot be {}", config.origin(), key, value);
+// Replaces a checkpoint's config.json by the settings that layers read.
+class ConfigImport {
+ public:
+  // A key's spellings, the current one first.
+  using Names = std::initializer_list<const char*>;
+
+  ConfigImport(Checkpoint& checkpoint, const std::string& architecture)
+      : checkpoint_(checkpoint),
+        config_(std::exchange(checkpoint.metadata, Metadata(checkpoint.metadata.origin()))),
+        prefix_(architecture + ".") {
+    checkpoint.metadata.set("general.architecture", architecture);
+  }
+
+  const Metadata& config() const { return config_; }
+  void set(const std::string& setting, nlohmann::json value) {
+    checkpoint_.metadata.set(prefix_ + setting, std::move(value));
+  }
+
+  // Makes a size in the config a setting, and returns it.
+  int take_size(const std::string& setting, Names names, std::optional<int> fallback = {}) {
+    const auto* found = std::ranges::find_if(names, [&](const char* name) { return config_.contains(name); });
+    const char* name = found != names.end() ? *found : *names.begin();
+    const int value = fallback ? config_.get(name, *fallback) : config_.get<int>(name);
+    if (value < 1 || value > 1 << 24) throw Error("{}: '{}' cannot be {}", config_.origin(), name, value);
+    set(setting, value);
     return value;
-  };
-  Metadata& keys = checkpoint.metadata;
-  keys.set("general.architecture", config.get<std::string>("model_type"));
-  const std::string prefix = config.get<std::string>("model_type") + ".";
-  const int heads = size("num_attention_heads");
-  const int head_size = config.contains("head_dim") ? size("head_dim", 4096) : size("hidden_size") / heads;
-  keys.set(prefix + "block_count", size("num_hidden_layers"));
-  keys.set(prefix + "embedding_length", size("hidden_size"));
-  keys.set(prefix + "feed_forward_length", size("intermediate_size"));
-  keys.set(prefix + "context_length", config.get("max_position_embeddings", 2048));
-  keys.set(prefix + "attention.head_count", heads);
-  keys.set(prefix + "attention.head_count_kv", config.get("num_key_value_heads", heads));
-  keys.set(prefix + "attention.key_length", head_size);
-  keys.set(prefix + "attention.layer_norm_rms_epsilon", config.get("rms_norm_eps", 1e-6));
-  keys.set("pi.activation", config.get("hidden_act", std::string("silu")));
-  if (config.contains("hidden_act_param")) keys.set("pi.activation_threshold", config.get<double>("hidden_act_param"));
-  import_rope(checkpoint, config, prefix, head_size);
-  rename_tensors(checkpoint, {{"model.norm", "output_norm"},
-                              {"model.", ""},
-                              {"embed_tokens", "token_embd"},
-                              {"lm_head", "output"},
-                              {"layers.", "blk."},
-                              {"input_layernorm", "attn_norm"},
-                              {"post_attention_layernorm", "ffn_norm"},
-                              {"self_attn.o_proj", "attn_output"},
-                              {"self_attn.", "attn_"},
-                              {"mlp.", "ffn_"},
-                              {"_proj", ""}});
-  import_tied_head(checkpoint, config.get("tie_word_embeddings", false));
+  }
+
+  void take_activation(const char* name, const std::string& fallback) {
+    checkpoint_.metadata.set("pi.activation", config_.get(name, fallback));
+    if (config_.contains("hidden_act_param"))
+      checkpoint_.metadata.set("pi.activation_threshold", config_.get<double>("hidden_act_param"));
+  }
+
+  // Refuses a switch that is not in the one position that is implemented.
+  void require(const char* name, bool value) const {
+    if (config_.get(name, value) != value) throw Error("{}: '{}': {} is not supported", config_.origin(), name, !value);
+  }
+
+  // Older files have "rope_theta" and "rope_scaling"; newer ones have both in "rope_parameters".
+  void take_rope(int head_size) {
+    const Metadata rope = config_.section(config_.contains("rope_scaling") ? "rope_scaling" : "rope_parameters");
+    const auto base = rope.get(
+        "rope_theta", config_.section("rope_parameters").get("rope_theta", config_.get("rope_theta", 10000.0)));
+    const auto type = rope.get("rope_type", rope.get("type", std::string("default")));
+    const auto rotated = rope.get("partial_rotary_factor", config_.get("partial_rotary_factor", 1.0));
+    if (rotated != 1) throw Error("{}: a partial_rotary_factor of {} is not supported", config_.origin(), rotated);
+    if (head_size > 4096) throw Error("{}: a head cannot have {} values", config_.origin(), head_size);
+    checkpoint_.metadata.set("pi.rope_style", "neox");
+    set("rope.freq_base", base);
+    if (type == "llama3") {
+      checkpoint_.add("rope_freqs.weight", F32::id, {head_size / 2}, llama3_rope_divisors(rope, base, head_size));
+    } else if (type != "default") {
+      set("rope.scaling.type", type);
+      if (type == "linear" || type == "yarn") set("rope.scaling.factor", rope.get<double>("factor"));
+      if (type == "yarn") take_yarn(rope);
+    }
+    std::erase_if(checkpoint_.tensors, [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
+  }
+
+ private:
+  void take_yarn(const Metadata& rope) {
+    for (const auto& [theirs, ours] : {std::pair{"original_max_position_embeddings", "original_context_length"},
+                                       {"attention_factor", "yarn_attn_factor"},
+                                       {"beta_fast", "yarn_beta_fast"},
+                                       {"beta_slow", "yarn_beta_slow"},
+                                       {"truncate", "yarn_truncate"}}) {
+      if (rope.contains(theirs)) set(std::string("rope.scaling.") + ours, rope.json().at(theirs));
+    }
+    if (rope.contains("mscale_all_dim")) throw Error("{}: YaRN's 'mscale_all_dim' is not supported", config_.origin());
+  }
+
+  Checkpoint& checkpoint_;
+  Metadata config_;
+  std::string prefix_;
+};
+
+// A copy of a matrix or a vector in which piece i is the original's piece source(i). The pieces are equally long.
+inline void rearrange(Checkpoint& checkpoint, const std::string& name, std::int64_t pieces,
+                      const std::function<std::int64_t(std::int64_t)>& source) {
+  const StoredTensor original = checkpoint.tensors.at(name);
+  const std::size_t size = original.bytes.size() / pieces;
+  std::vector<std::byte> bytes(original.bytes.size());
+  for (std::int64_t piece = 0; piece < pieces; ++piece)
+    std::memcpy(bytes.data() + piece * size, original.bytes.data() + source(piece) * size, size);
+  checkpoint.release(original.bytes);
+  checkpoint.add(name, original.type, original.extents, std::move(bytes));
 }
 
 }  // namespace pi::detail::inline PI_ISA

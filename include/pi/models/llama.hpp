@@ -1,10 +1,11 @@
-// Llama and the models that share its shape, with SiLU or ReLU.
+// Llama 1 to 3, ReluLLaMA, ProSparse and Mistral. They differ only in what their files say.
 #pragma once
 
-#include <string>
+#include <array>
+#include <string_view>
 #include <vector>
 
-#include "pi/models/hugging_face.hpp"
+#include "pi/models/llama_import.hpp"
 #include "pi/nn/attention.hpp"
 #include "pi/nn/embedding.hpp"
 #include "pi/nn/hybrid_ffn.hpp"
@@ -12,14 +13,20 @@
 
 namespace pi::inline PI_ISA {
 
-template <Quants Q, Device D>
+// What a GGUF file leaves unsaid, because its architecture's name implies it.
+struct LlamaStyle {
+  static constexpr RopeStyle rope = RopeStyle::adjacent;
+  static constexpr FfnOptions ffn{};
+};
+
+template <Quants Q, Device D, class Style = LlamaStyle>
 struct LlamaBlock {
   Loader<D> in;
   RmsNorm<D> attention_norm{in / "attn_norm"};
-  Attention<D, Q> attention{in, {.rope = stored_rope_style(in, RopeStyle::adjacent)}};
+  Attention<D, Q> attention{in, {.rope = stored_rope_style(in, Style::rope)}};
   RmsNorm<D> ffn_norm{in / "ffn_norm"};
   NeuronPredictor<Q, D> predictor{in};
-  HybridFFN<Q, D> ffn{in};
+  HybridFFN<Q, D> ffn{in, Style::ffn};
 
   void operator()(Step<D>& step, const Tensor<D>& x) const {
     attention.add_to(step, x, attention_norm(step, x));
@@ -28,14 +35,15 @@ struct LlamaBlock {
   }
 };
 
-template <Quants Q, Device D>
-struct Llama {
-  static constexpr const char* architecture = "llama";
+// The layers of Llama and of its relatives, which add a name.
+template <Quants Q, Device D, class Style>
+struct LlamaLayers {
+  using Block = LlamaBlock<Q, D, Style>;
   static void import(Checkpoint& hugging_face) { detail::import_llama(hugging_face); }
 
   Loader<D> in;
   Embedding<Q, D> embedding{in};
-  std::vector<LlamaBlock<Q, D>> blocks = (in / "blk").template numbered<LlamaBlock<Q, D>>(in.size("block_count"));
+  std::vector<Block> blocks = (in / "blk").template numbered<Block>(in.size("block_count"));
   RmsNorm<D> norm{in / "output_norm"};
   OutputHead<Q, D> head{in, embedding.size()};
 
@@ -45,5 +53,14 @@ struct Llama {
     return head(step, norm(step, x));
   }
 };
+
+template <Quants Q, Device D>
+struct Llama : LlamaLayers<Q, D, LlamaStyle> {
+  static constexpr const char* architecture = "llama";
+  static constexpr std::array<std::string_view, 2> aliases{"mistral", "sparsellama"};
+};
+
+template <Quants Q, Device D>
+using Mistral = Llama<Q, D>;
 
 }  // namespace pi::inline PI_ISA

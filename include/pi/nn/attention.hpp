@@ -2,6 +2,7 @@
 // in F16.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <functional>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "pi/nn/linear.hpp"
+#include "pi/nn/norm.hpp"
 #include "pi/nn/rope.hpp"
 
 namespace pi::inline PI_ISA {
@@ -35,18 +37,36 @@ Heads read_heads(const Loader<D>& in, const AttentionOptions& options) {
 
 template <Device D, Quants Q>
 struct AttentionWeights {
-  AttentionWeights(const Loader<D>& in, const AttentionOptions& options)
+  AttentionWeights(const Loader<D>& in, const AttentionOptions& options, bool fused = false)
       : heads(read_heads(in, options)),
-        query(in, "attn_q", {heads.count * heads.size, in.size("embedding_length")}),
-        key(in, "attn_k", {heads.key_count * heads.size, in.size("embedding_length")}),
-        value(in, "attn_v", {key.rows(), in.size("embedding_length")}),
-        output(in, "attn_output", {in.size("embedding_length"), query.rows()}),
-        cache(in.reserve_cache(key.rows())) {
-    in.reserve_scratch("attention", 2 * query.rows() + 2 * key.rows());
+        inputs(read_inputs(in, fused)),
+        output(in, "attn_output", {in.size("embedding_length"), query_width()}),
+        cache(in.reserve_cache(key_width())) {
+    in.reserve_scratch("attention", 2 * query_width() + 2 * key_width());
+  }
+
+  int query_width() const { return heads.count * heads.size; }
+  int key_width() const { return heads.key_count * heads.size; }
+
+  std::vector<Linear<Q, D>> read_inputs(const Loader<D>& in, bool fused) const {
+    const int width = in.size("embedding_length");
+    if (fused) return {{in, "attn_qkv", {query_width() + 2 * key_width(), width}}};
+    return {{in, "attn_q", {query_width(), width}},
+            {in, "attn_k", {key_width(), width}},
+            {in, "attn_v", {key_width(), width}}};
+  }
+
+  // Queries, keys and values.
+  std::array<Tensor<D>, 3> project(Step<D>& step, const Tensor<D>& x) const {
+    if (inputs.size() == 3) return Linear<Q, D>::template together<3>(step, x, {inputs.data(), &inputs[1], &inputs[2]});
+    const Tensor<D> all = inputs[0](step, x);
+    return {all.slice_columns(0, query_width()), all.slice_columns(query_width(), key_width()),
+            all.slice_columns(query_width() + key_width(), key_width())};
   }
 
   Heads heads;
-  Linear<Q, D> query, key, value, output;
+  std::vector<Linear<Q, D>> inputs;  // for queries, keys and values, or one for all three
+  Linear<Q, D> output;
   int cache;
 };
 
@@ -81,14 +101,24 @@ class DistanceBias {
   int reach_;
 };
 
-// Each row attends to its `visible` slots.
+// Each row attends to its `visible` slots. The file says the rest: whether the three input matrices are one, whether
+// there are biases, norms for each head or a sliding window, and how the rotation is scaled.
 template <Device D, Quants Q = AnyQuant>
 class Attention {
  public:
   explicit Attention(const Loader<D>& in, const AttentionOptions& options = {})
-      : weights_(in, options),
-        frequencies_(in.resident(options.rope == RopeStyle::none ? std::vector<float>()
-                                                                 : detail::rope_frequencies(in, weights_.heads.size))) {
+      : weights_(in, options, /*fused=*/in.has("attn_qkv.weight")) {
+    Heads& heads = weights_.heads;
+    const detail::Rotation rotation =
+        heads.rope == RopeStyle::none ? detail::Rotation() : detail::read_rotation(in, heads.size);
+    frequencies_ = in.resident(rotation.frequencies);
+    heads.scale *= rotation.magnitude * rotation.magnitude;
+    if (in.setting("attention.sliding_window", 0) != 0) heads.window = in.size("attention.sliding_window");
+    in.refuse_setting("attention.sliding_window_pattern");
+    if (!in.has("attn_q_norm.weight")) return;
+    query_gain_ = in.resident(in.vector("attn_q_norm.weight", heads.size));
+    key_gain_ = in.resident(in.vector("attn_k_norm.weight", heads.size));
+    heads.norm_epsilon = detail::rms_epsilon(in);
   }
 
   // y += attention(x)
@@ -99,14 +129,14 @@ class Attention {
 
  private:
   void run(Step<D>& step, const Tensor<D>& y, const Tensor<D>& x, Heads heads) const {
-    const auto [queries, keys, values] =
-        Linear<Q, D>::template together<3>(step, x, {&weights_.query, &weights_.key, &weights_.value});
+    const auto [queries, keys, values] = weights_.project(step, x);
     heads.frequencies = *frequencies_;
+    if (query_gain_) heads.query_gain = *query_gain_, heads.key_gain = *key_gain_;
     weights_.output.add_to(step, y, step.queue().attend(queries, keys, values, heads, step.cache(weights_.cache)));
   }
 
   detail::AttentionWeights<D, Q> weights_;
-  Committed<const float*> frequencies_;
+  Committed<const float*> frequencies_, query_gain_, key_gain_;
 };
 
 // Each row attends to its `source` slots, which the rows of an earlier pass have filled.
@@ -117,13 +147,14 @@ class CrossAttention {
 
   // In the source's pass: keeps the keys and values of `source` in its rows' slots.
   void store(Step<D>& step, const Tensor<D>& source) const {
-    const auto [keys, values] = Linear<Q, D>::template together<2>(step, source, {&weights_.key, &weights_.value});
+    const auto [keys, values] =
+        Linear<Q, D>::template together<2>(step, source, {&weights_.inputs[1], &weights_.inputs[2]});
     step.queue().store_source(keys, values, weights_.heads, step.cache(weights_.cache));
   }
 
   // y += attention(x, the source)
   void add_to(Step<D>& step, const Tensor<D>& y, const Tensor<D>& x) const {
-    const Tensor<D> queries = weights_.query(step, x);
+    const Tensor<D> queries = weights_.inputs[0](step, x);
     weights_.output.add_to(step, y, step.queue().attend_to_source(queries, weights_.heads, step.cache(weights_.cache)));
   }
 

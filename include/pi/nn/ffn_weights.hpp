@@ -3,36 +3,24 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <numeric>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "pi/nn/loader.hpp"
+#include "pi/nn/stored_activation.hpp"
+
+namespace pi::inline PI_ISA {
+
+struct FfnOptions {
+  bool gated = true;        // without a gate, a neuron's value is activation(up . x + bias)
+  Activation activation{};  // for a file that names none
+};
+
+}  // namespace pi::inline PI_ISA
 
 namespace pi::detail::inline PI_ISA {
-
-// Ordinary GGUF has no key for the activation, and PowerInfer's files imply ReLU. The names are those of transformers.
-template <Device D>
-Activation read_activation(const Loader<D>& in) {
-  using enum Activation::Kind;
-  static const std::map<std::string, Activation::Kind> kinds{{"silu", silu},
-                                                             {"swish", silu},
-                                                             {"gelu", gelu},
-                                                             {"gelu_new", gelu_tanh},
-                                                             {"gelu_pytorch_tanh", gelu_tanh},
-                                                             {"relu", relu},
-                                                             {"fatrelu", relu},
-                                                             {"relu2", squared_relu}};
-  const Metadata& keys = in.metadata();
-  const auto name = keys.get("pi.activation", std::string(in.container() == Container::powerinfer ? "relu" : "silu"));
-  if (!kinds.contains(name)) in.refuse("the activation {:?} is not supported", name);
-  const float threshold = name == "fatrelu" ? keys.get<float>("pi.activation_threshold") : 0;
-  if (!(threshold >= 0)) in.refuse("an activation's threshold cannot be {}", threshold);
-  return {kinds.at(name), threshold, keys.get("pi.activation_on_both", false)};
-}
 
 template <Device D>
 struct FfnParts {
@@ -46,7 +34,10 @@ struct FfnParts {
 template <Quants Q, Device D>
 class FfnWeights {
  public:
-  FfnWeights(const Loader<D>& in, bool gated) : name_(in.name("ffn")), activation_(read_activation(in)) {
+  FfnWeights(const Loader<D>& in, const FfnOptions& options)
+      : name_(in.name("ffn")), activation_(read_activation(in, options.activation)) {
+    if (in.setting("expert_count", 0) > 1) in.refuse("a mixture of experts is not supported");
+    const bool gated = options.gated;
     const int width = in.size("embedding_length"), count = in.size("feed_forward_length");
     const bool interleaved = in.has("ffn_neurons.weight");
     by_neuron_ = interleaved || in.has("ffn_down_t.weight");
@@ -63,11 +54,15 @@ class FfnWeights {
     } else {
       matrices_.push_back(in.template matrix<Q>("ffn_down.weight", {width, count, Role::neuron_columns}));
     }
+    if (!gated && in.has("ffn_up.bias")) bias_ = in.vector("ffn_up.bias", count);
+    const char* output_bias = in.has("ffn_down_t.bias") ? "ffn_down_t.bias" : "ffn_down.bias";
+    if (in.has(output_bias)) output_bias_ = in.vector(output_bias, width);
     if (in.has("predictor.floors")) floors_ = in.vector("predictor.floors", count);
 
     in.offer(group(in), in.has("ffn_rates") ? in.vector("ffn_rates", count) : std::vector<float>());
     in.internals().ffns[name_].activation = activation_;
     in.reserve_fixed(count * Bytes{sizeof(std::int32_t)});
+    for (const auto* bias : {&bias_, &output_bias_}) in.reserve_fixed(std::ssize(*bias) * Bytes{sizeof(float)});
     in.reserve_scratch("ffn", 2 * count + width);
   }
 
@@ -82,16 +77,26 @@ class FfnWeights {
       order.resize(matrices_.front().rows());
       std::iota(order.begin(), order.end(), 0);
     }
-    std::vector<float> floors;
-    for (std::size_t at = share.resident; at < floors_.size(); ++at) floors.push_back(floors_[order[at]]);
-    return {name_,
-            {first.hot, up.hot, down.hot, by_neuron_, activation_},
-            {first.cold, up.cold, down.cold, by_neuron_, activation_, placer.on_host(std::span<const float>(floors))},
-            order,
-            placer.on_device(std::span(share.order))};
+    const auto hot = std::span(order).first(share.resident), cold = std::span(order).subspan(share.resident);
+    const std::span<const float> output_bias(output_bias_);
+    return {
+        name_,
+        {first.hot, up.hot, down.hot, by_neuron_, activation_, nullptr,
+         placer.template on_device<float>(picked(bias_, hot)), hot.empty() ? nullptr : placer.on_device(output_bias)},
+        {first.cold, up.cold, down.cold, by_neuron_, activation_, placer.template on_host<float>(picked(floors_, cold)),
+         placer.template on_host<float>(picked(bias_, cold)), hot.empty() ? placer.on_host(output_bias) : nullptr},
+        order,
+        placer.on_device(std::span(share.order))};
   }
 
  private:
+  // The values of these neurons, if there are any values.
+  static std::vector<float> picked(const std::vector<float>& values, std::span<const std::int32_t> neurons) {
+    std::vector<float> result(values.empty() ? 0 : neurons.size());
+    for (std::size_t at = 0; at < result.size(); ++at) result[at] = values[neurons[at]];
+    return result;
+  }
+
   WeightGroup group(const Loader<D>& in) const {
     const Weights<D>& down = matrices_.back();
     WeightGroup group{name_, WeightGroup::Kind::neurons, matrices_.front().rows()};
@@ -108,7 +113,7 @@ class FfnWeights {
   Activation activation_;
   std::vector<Weights<D>> matrices_;  // the gate if there is one, up, and down
   bool by_neuron_ = false;
-  std::vector<float> floors_;
+  std::vector<float> floors_, bias_, output_bias_;
 };
 
 }  // namespace pi::detail::inline PI_ISA

@@ -13,10 +13,6 @@
 
 namespace pi::inline PI_ISA {
 
-struct FfnOptions {
-  bool gated = true;  // without a gate, a neuron's value is activation(up . x)
-};
-
 template <Quants Q, Device D>
 class HybridFFN {
   using Parts = detail::FfnParts<D>;
@@ -77,7 +73,7 @@ class HybridFFN {
   };
 
   explicit HybridFFN(const Loader<D>& in, const FfnOptions& options = {})
-      : parts_(in.on_commit(detail::FfnWeights<Q, D>(in, options.gated))) {}
+      : parts_(in.on_commit(detail::FfnWeights<Q, D>(in, options))) {}
 
   // Hands the cold neurons to the CPU. What is enqueued before Pending::add_to() overlaps them, and must leave x alone.
   [[nodiscard]] Pending start(Step<D>& step, const Tensor<D>& x, Prediction<D> prediction = {}) const {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <optional>
 #include <set>
@@ -40,6 +41,8 @@ struct Inventory {
   std::map<std::string, Bytes> scratch_per_row;  // the most that each kind of layer needs
   std::vector<int> cache_widths;                 // of each attention layer's keys
   int vocabulary_size = 0;
+  int position_count = std::numeric_limits<int>::max();
+  std::vector<std::string> notices;
 
   template <class... Args>
   [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) const {

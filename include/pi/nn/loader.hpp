@@ -63,6 +63,12 @@ class Loader {
     return layers;
   }
 
+  // Layer{*this / scope}, if the file has the tensor "`scope`.weight".
+  template <class Layer>
+  std::optional<Layer> if_present(std::string_view scope) const {
+    return (*this / scope).has("weight") ? std::optional(Layer{*this / scope}) : std::nullopt;
+  }
+
   bool has(std::string_view tensor) const { return inventory().checkpoint.tensors.contains(name(tensor)); }
   const Metadata& metadata() const { return inventory().checkpoint.metadata; }
   Container container() const { return inventory().checkpoint.container; }
@@ -88,6 +94,11 @@ class Loader {
   template <class... Args>
   [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) const {
     inventory().refuse(message, std::forward<Args>(args)...);
+  }
+
+  // For a setting that would change the result, and is not implemented.
+  void refuse_setting(std::string_view key) const {
+    if (metadata().contains(setting_key(key))) refuse("the setting '{}' is not supported", setting_key(key));
   }
 
   std::vector<float> vector(std::string_view tensor, int size) const {
@@ -170,6 +181,9 @@ class Loader {
 
   // Sessions refuse tokens from this one on.
   void limit_vocabulary(int size) const { inventory().vocabulary_size = size; }
+
+  // The context is no longer than this, and sessions refuse positions from it on.
+  void limit_positions(int count) const { inventory().position_count = count; }
 
   // For the library's own layers.
   detail::Inventory& internals() const { return inventory(); }

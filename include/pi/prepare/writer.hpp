@@ -58,7 +58,8 @@ class PreparedWriter {
     Metadata keys = inventory_.checkpoint.metadata;
     keys.set("pi.format_version", prepared_format_version);
     keys.erase("general.file_type");
-    if (inventory_.checkpoint.container == Container::powerinfer) keys.set("pi.activation", "relu");
+    if (inventory_.checkpoint.container == Container::powerinfer && !keys.contains("pi.activation"))
+      keys.set("pi.activation", "relu");
     for (const auto& item : inventory_.checkpoint.metadata.json().items()) {
       if (is_fitted(item.key())) keys.erase(item.key());
     }
@@ -105,11 +106,13 @@ class PreparedWriter {
     return format;
   }
 
-  // Rates follow their FFN, and a bias its matrix.
+  // An FFN's rates and first bias follow its neurons, and any other bias its matrix.
   Order order_of_vector(const std::string& name) const {
     for (const StoredMatrix& matrix : inventory_.matrices) {
-      const bool is_rates = matrix.belongs_to_neurons() && name == matrix.ffn() + "_rates";
-      if (is_rates || matrix.name == name.substr(0, name.rfind('.')) + ".weight") return order_of(matrix);
+      const bool follows = matrix.belongs_to_neurons()
+                               ? name == matrix.ffn() + "_rates" || name == matrix.ffn() + "_up.bias"
+                               : matrix.name == name.substr(0, name.rfind('.')) + ".weight";
+      if (follows) return order_of(matrix);
     }
     return {};
   }

@@ -41,7 +41,7 @@ template <class Stack>
 void adapt(Checkpoint& checkpoint) {
   const std::string architecture = architecture_of(checkpoint);
   if constexpr (requires { Stack::architecture; }) {
-    if (architecture != Stack::architecture) {
+    if (!takes_architecture<Stack>(architecture)) {
       throw Error("{}: the architecture is {:?}, not {}", checkpoint.path.string(), architecture, Stack::architecture);
     }
   }

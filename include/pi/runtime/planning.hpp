@@ -32,12 +32,16 @@ inline MemoryNeeds needs_of(const Inventory& inventory, const LoadOptions& optio
 
 inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, Bytes taken) {
   const Metadata& keys = model.inventory().checkpoint.metadata;
-  const int trained = std::max(1, keys.get(keys.get<std::string>("general.architecture") + ".context_length", 8192));
+  const int positions = model.inventory().position_count;
+  const int trained =
+      std::clamp(keys.get(keys.get<std::string>("general.architecture") + ".context_length", 8192), 1, positions);
   const int wanted = options.context != 0 ? options.context : std::min(trained, 8192);
   if (wanted < 1 || options.sequences < 1 || options.sessions < 1 || Bytes{wanted} * options.sequences > 1 << 24) {
     throw Error("cannot hold {} sequences of {} tokens in each of {} sessions", options.sequences, wanted,
                 options.sessions);
   }
+  if (wanted > positions) throw Error("the context cannot be {}: the model has only {} positions", wanted, positions);
+  model.notices = model.inventory().notices;
   MemoryNeeds needs = needs_of(model.inventory(), options);
   needs.taken = taken;
   model.plan = plan_memory(needs, budget, wanted, /*context_may_shrink=*/options.context == 0);

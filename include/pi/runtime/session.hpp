@@ -89,6 +89,8 @@ class Session {
       if (row.token < 0 || (size > 0 && row.token >= size)) {
         throw Error("there is no token {}; the model has {}", row.token, size);
       }
+      if (const int positions = model_.internals().inventory().position_count; row.position >= positions)
+        throw Error("there is no position {}; the model has {}", row.position, positions);
       const auto [begin, end] = row.visible;
       if (row.position < 0 || row.slot < 0 || row.slot >= slots || begin < 0 || begin >= end || end > slots) {
         throw Error("a row at position {} writes slot {} and sees [{}, {}), in a cache of {} slots", row.position,

@@ -1,9 +1,11 @@
 // Joins a layer stack, which knows its device, to Model and Session, which do not.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <numeric>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -14,6 +16,16 @@ namespace pi::detail::inline PI_ISA {
 
 template <class Stack, class D>
 D device_of(Tensor<D> (Stack::*)(Step<D>&) const);
+
+// Whether a stack takes files of this architecture.
+template <class Stack>
+bool takes_architecture(std::string_view name) {
+  if constexpr (requires { Stack::aliases; }) {
+    if (std::ranges::count(Stack::aliases, name) > 0) return true;
+  }
+  if constexpr (requires { Stack::architecture; }) return name == Stack::architecture;
+  return true;
+}
 
 // The bytes of keys and values for one slot.
 inline Bytes slot_bytes(const Inventory& inventory) {
@@ -75,9 +87,10 @@ class LoadedStack : public LoadedModel {
 namespace pi::inline PI_ISA {
 
 // A model's layers: constructed from a Loader, and called with a Step to enqueue a forward pass and give its logits.
-// It may also have `architecture`, the name that files must bear, and `import(Checkpoint&)`, which turns a Hugging
-// Face checkpoint's settings and names into those that its layers read. An import that sets "tokenizer.ggml.model",
-// to "none" if the caller has a tokenizer of its own, keeps the folder's from being read.
+// It may also have `architecture`, the name that files must bear; `aliases`, a list of other such names; and
+// `import(Checkpoint&)`, which turns a Hugging Face checkpoint's settings and names into those that its layers read. An
+// import that sets "tokenizer.ggml.model", to "none" if the caller has a tokenizer of its own, keeps the folder's from
+// being read.
 template <class Stack>
 concept LayerStack = Device<decltype(detail::device_of(&Stack::operator()))>;
 

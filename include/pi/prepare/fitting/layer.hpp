@@ -20,6 +20,7 @@ struct FfnSource {
   Matrix<Cpu> first, up, down;
   bool down_by_neuron = false;
   Bytes first_bytes = 0, later_bytes = 0;  // of one neuron
+  const float* bias = nullptr;             // of the first matrix
 
   static FfnSource of(const Inventory& inventory, const std::string& name) {
     FfnSource source{name, inventory.ffns.at(name).activation};
@@ -33,6 +34,8 @@ struct FfnSource {
     }
     source.first = matrices.front(), source.down = matrices.back();
     if (matrices.size() == 3) source.up = matrices[1];
+    if (const auto bias = inventory.vectors.find(name + "_up.bias"); bias != inventory.vectors.end())
+      source.bias = bias->second.data();
     return source;
   }
 
@@ -50,8 +53,14 @@ struct FfnSource {
     return sizes;
   }
 
-  Dense activations(Algebra& algebra, const DenseRows& x) const {
+  Dense pre_activations(Algebra& algebra, const DenseRows& x) const {
     Dense values = algebra.project(x, first);
+    if (bias != nullptr) values.rowwise() += Eigen::RowVectorXf::Map(bias, first.rows);
+    return values;
+  }
+
+  Dense activations(Algebra& algebra, const DenseRows& x) const {
+    Dense values = pre_activations(algebra, x);
     algebra.queue().activate(Algebra::view(values), activation);
     return values;
   }

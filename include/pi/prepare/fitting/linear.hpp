@@ -18,7 +18,7 @@ inline float root_mean_square(const Vector& values) { return std::sqrt(values.sq
 inline void calibrate(const Layer& layer, FittedPredictor& predictor) {
   const DenseRows x = layer.training(2048);
   predictor.bias.assign(layer.neurons(), 0);
-  const Dense raw = layer.algebra().scores(predictor, x), exact = layer.algebra().project(x, layer.source().first);
+  const Dense raw = layer.algebra().scores(predictor, x), exact = layer.source().pre_activations(layer.algebra(), x);
   const Vector spread = deviations(exact), shared = covariances(raw, exact), slope = shared / deviations(raw).square();
   const Vector error = (spread.square() - slope * shared).max(1e-4F * spread.square()).sqrt();
   const Vector stake = error * layer.importance(),

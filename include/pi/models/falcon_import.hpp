@@ -1,0 +1,63 @@
+// Hugging Face's settings and names for Falcon, and those of its first release, as RefinedWeb.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "pi/models/hugging_face.hpp"
+#include "pi/nn/stored_activation.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+// The fused matrix has each key head's queries, then its key and its value. Here all queries come first, then all keys.
+inline void ungroup_heads(Checkpoint& checkpoint, std::int64_t heads, std::int64_t key_heads) {
+  if (key_heads == 1 || heads % key_heads != 0) return;
+  const std::int64_t group = heads / key_heads, all = heads + 2 * key_heads;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (name.find("attn_qkv") == std::string::npos || tensor.extents.empty() || tensor.extents.back() % all != 0)
+      continue;
+    rearrange(checkpoint, name, all, [&](std::int64_t head) {
+      if (head < heads) return head / group * (group + 2) + head % group;
+      return (head - heads) % key_heads * (group + 2) + group + (head - heads) / key_heads;
+    });
+  }
+}
+
+inline void import_falcon(Checkpoint& checkpoint) {
+  ConfigImport settings(checkpoint, "falcon");
+  const Metadata& config = settings.config();
+  settings.require("alibi", false);
+  const bool grouped = config.get("new_decoder_architecture", config.contains("n_head_kv"));
+  if (!grouped) settings.require("parallel_attn", true);
+  const int heads = settings.take_size("attention.head_count", {"num_attention_heads", "n_head"});
+  const int width = settings.take_size("embedding_length", {"hidden_size", "n_embed"});
+  const int key_heads = grouped ? settings.take_size("attention.head_count_kv", {"num_kv_heads", "n_head_kv"}, heads)
+                                : (config.get("multi_query", true) ? 1 : heads);
+  settings.set("attention.head_count_kv", key_heads);
+  settings.take_size("block_count", {"num_hidden_layers", "n_layer"});
+  settings.take_size("feed_forward_length", {"ffn_hidden_size"}, 4 * width);
+  settings.take_size("context_length", {"max_position_embeddings"}, 2048);
+  settings.set("attention.layer_norm_epsilon", config.get("layer_norm_epsilon", 1e-5));
+
+  // A ReluFalcon that ships with its own code need not name the activation.
+  const bool relu = is_named_for_relu(config.get("_name_or_path", std::string())) ||
+                    is_named_for_relu(checkpoint.path.string()) || config.get("hidden_act", std::string()) == "relu";
+  settings.take_activation("activation", relu ? "relu" : "gelu");
+  settings.take_rope(width / heads);
+  rename_tensors(checkpoint, {{"transformer.", ""},
+                              {"word_embeddings", "token_embd"},
+                              {"ln_f", "output_norm"},
+                              {"lm_head", "output"},
+                              {"input_layernorm", "attn_norm"},
+                              {"ln_mlp", "attn_norm"},
+                              {"ln_attn", "attn_norm_2"},
+                              {"self_attention.query_key_value", "attn_qkv"},
+                              {"self_attention.dense", "attn_output"},
+                              {"mlp.dense_h_to_4h", "ffn_up"},
+                              {"mlp.dense_4h_to_h", "ffn_down"},
+                              {"h.", "blk."}});
+  ungroup_heads(checkpoint, heads, key_heads);
+  import_tied_head(checkpoint, config.get("tie_word_embeddings", true));
+}
+
+}  // namespace pi::detail::inline PI_ISA

@@ -1,0 +1,159 @@
+// Every architecture, from each kind of file, against the results of other implementations.
+#include "pi/auto/load_model.hpp"
+#include "support/models.hpp"
+#include "support/safetensors.hpp"
+
+namespace pi::test {
+namespace {
+
+template <Device D>
+Model load_any(Checkpoint checkpoint, const AnyPolicy& policy = HottestFirst{}, const D& device = make_device<D>()) {
+  return detail::visit_architecture<D>(checkpoint, [&]<class Stack>(std::type_identity<Stack>) {
+    return load<Stack>(device, std::move(checkpoint), policy);
+  });
+}
+
+// The synthetic models of make_architectures.py.
+struct Architectures {
+  nlohmann::json cases = Metadata::read_json(PI_SOURCE_DIR "/tests/models/architectures.json").json();
+  std::vector<Token> tokens = cases["tokens"];
+  TemporaryFolder folder;
+
+  Architectures() { cases.erase("tokens"); }
+
+  Checkpoint open(const std::string& name, const nlohmann::json& change = nlohmann::json::object()) const {
+    Checkpoint model;
+    std::uint32_t seed = 0;
+    for (const auto& [tensor, shape] : cases[name]["shapes"].items()) {
+      const int columns = shape.back();
+      const bool is_gain = shape.size() == 1 && tensor.ends_with("weight");
+      set_values(model, tensor,
+                 shape.size() == 2 ? random_numbers(shape[0], columns, seed++, 1.5 / std::sqrt(columns))
+                                   : Numbers(random_numbers(1, columns, seed++, 0.3).array() + (is_gain ? 1 : 0)));
+    }
+    nlohmann::json config = cases[name]["config"];
+    config.update(change);
+    write_file(folder / name / "config.json", config.dump());
+    write_file(folder / name / "model.safetensors", safetensors_bytes(model.tensors));
+    return open_checkpoint(folder / name);
+  }
+
+  double distance(const std::string& name, const Model& model, std::size_t batch = 100) const {
+    return error(all_logits(model, tokens, batch).bottomRows(1),
+                 as_row(cases[name]["logits"].get<std::vector<float>>()));
+  }
+
+  // With its neurons in an arbitrary order.
+  Checkpoint prepared(const Model& model, std::uint32_t seed) const {
+    Profile rates;
+    for (const WeightGroup& group : model.costs().groups) {
+      if (group.kind != WeightGroup::Kind::neurons) continue;
+      const Numbers values = random_numbers(1, group.units, seed, 0.5).cwiseAbs();
+      rates[group.name].assign(values.data(), values.data() + values.size());
+    }
+    const fs::path path = folder / fmt::format("{}.gguf", seed);
+    OutputFile file(path);
+    write_prepared(file, model, rates);
+    return open_checkpoint(path);
+  }
+};
+
+DEVICE_TEST_CASE("every architecture gives the logits of transformers, split and prepared") {
+  const Architectures all;
+  const D device = make_device<D>();
+  for (const auto& item : all.cases.items()) {
+    const std::string name = item.key();
+    INFO(name);
+    const double bound = name == "prosparse" ? 0.03 : 4e-3;  // its activation jumps
+    for (const double share : {0.0, 0.5, 1.0}) {
+      const Model model = load_any(all.open(name), share_of_everything(share), device);
+      for (const std::size_t batch : {100, 1}) CHECK(all.distance(name, model, batch) < bound);
+    }
+    const Model once = load_any(all.prepared(load_any<Cpu>(all.open(name)), 1), share_of_everything(0.5), device);
+    CHECK(all.distance(name, once) < bound);
+    CHECK(all.distance(name, load_any(all.prepared(once, 2), share_of_everything(0.5), device), 1) < bound);
+  }
+}
+
+DEVICE_TEST_CASE("two models run in turn on one device") {
+  const Architectures all;
+  const D device = make_device<D>();
+  const std::string names[] = {"falcon 40b", "qwen3"};
+  Session sessions[] = {Session(load_any(all.open(names[0]), HottestFirst{0.5}, device)),
+                        Session(load_any(all.open(names[1]), HottestFirst{0.5}, device))};
+  Numbers logits[2];
+  for (std::size_t count = 1; count <= all.tokens.size(); ++count) {
+    for (int i = 0; i < 2; ++i) logits[i] = as_row(sessions[i].read(std::span(all.tokens).first(count)));
+  }
+  for (int i = 0; i < 2; ++i)
+    CHECK(error(logits[i], as_row(all.cases[names[i]]["logits"].get<std::vector<float>>())) < 4e-3);
+}
+
+TEST_CASE_FIXTURE(Architectures, "a variant that is not implemented is refused by name") {
+  const auto with = [&](const std::string& name, const nlohmann::json& change) { load_any<Cpu>(open(name, change)); };
+  CHECK_REFUSED(with("qwen2", {{"model_type", "gemma"}}), "\"gemma\" is not supported");
+  CHECK_REFUSED(with("qwen2", {{"use_sliding_window", true}}), "use_sliding_window");
+  CHECK_REFUSED(with("mistral", {{"layer_types", {"full_attention", "sliding_attention"}}}), "layer_types");
+  CHECK_REFUSED(with("mistral", {{"sliding_window", -1}}), "sliding_window");
+  CHECK_REFUSED(with("falcon 7b", {{"alibi", true}}), "alibi");
+  CHECK_REFUSED(with("falcon 7b", {{"parallel_attn", false}}), "parallel_attn");
+  CHECK_REFUSED(with("falcon 40b", {{"num_kv_heads", 4}}), "attn_qkv");
+  CHECK_REFUSED(with("opt", {{"layer_norm_elementwise_affine", false}}), "layer_norm_elementwise_affine");
+  CHECK_REFUSED(with("opt", {{"do_layer_norm_before", false}}), "output_norm");
+  CHECK_REFUSED(with("gpt2", {{"scale_attn_by_inverse_layer_idx", true}}), "scale_attn_by_inverse_layer_idx");
+  CHECK_REFUSED(with("llama, yarn", {{"rope_scaling", {{"type", "yarn"}, {"factor", 2}, {"mscale_all_dim", 1}}}}),
+                "mscale_all_dim");
+}
+
+TEST_CASE_FIXTURE(Architectures, "a table of positions limits the context") {
+  using Stack = Opt<AnyQuant, Cpu>;
+  const Model model = load<Stack>(open("opt", {{"max_position_embeddings", 66}}), HottestFirst{}, {.sequences = 2});
+  CHECK(model.context() == 64);
+  CHECK_REFUSED(Session(model).run(sequence_rows(std::vector<Token>(65))), "there is no position 64");
+  CHECK_REFUSED(load<Stack>(open("opt"), HottestFirst{}, {.context = 65}), "has only 64 positions");
+}
+
+TEST_CASE("a GGUF that is named for a ReLU model runs with one, and says so") {
+  const auto tokens = some_tokens(8);
+  const Numbers with_relu = reference::llama(TinyLlama{.relu = true}.checkpoint(), tokens).logits;
+  for (const auto& [name, relu] :
+       {std::pair{"ReluLLaMA 7B", true}, {"prosparse-llama-2", true}, {"Prelude 7B", false}}) {
+    Checkpoint checkpoint = TinyLlama{}.checkpoint();
+    checkpoint.metadata.set("general.name", name);
+    const Model model = load_llama(checkpoint);
+    CHECK((error(all_logits(model, tokens), with_relu) < 2e-3) == relu);
+    CHECK(model.notices().size() == (relu ? 1 : 0));
+  }
+}
+
+template <Device D>
+void check_reference_files(const std::string& folder, std::size_t count,
+                           const std::function<double(const std::string&)>& bound) {
+  const Metadata expected = Metadata::read_json(reference_data() / folder / "expected.json");
+  const auto tokens = expected.get<std::vector<Token>>("tokens");
+  const auto files = expected.json().at("last_token_logits").get<std::map<std::string, std::vector<float>>>();
+  REQUIRE(files.size() == count);
+  for (const auto& file : files) {
+    for (const double share : {0.0, 0.34, 1.0}) {
+      const Model model = load_any<D>(open_checkpoint(reference_data() / folder / file.first), HottestFirst{share});
+      for (const std::size_t batch : {100, 1}) {
+        INFO(file.first, ", hot share ", share, ", passes of ", batch);
+        CHECK(error(all_logits(model, tokens, batch).bottomRows(1), as_row(file.second)) < bound(file.first));
+      }
+    }
+  }
+}
+
+DEVICE_TEST_CASE("checkpoints that transformers saved give its logits") {
+  SKIP_WITHOUT_REFERENCE_DATA();
+  check_reference_files<D>("checkpoints", 11, [](const std::string&) { return 0.02; });
+}
+
+DEVICE_TEST_CASE("PowerInfer's files give its logits") {
+  SKIP_WITHOUT_REFERENCE_DATA();
+  check_reference_files<D>("powerinfer-format", 5,
+                           [](const std::string& name) { return name.find("q4") != std::string::npos ? 0.05 : 0.03; });
+}
+
+}  // namespace
+}  // namespace pi::test

@@ -1,0 +1,100 @@
+"""Writes architectures.json: tiny synthetic models, and the logits that transformers gives for them.
+
+It needs torch and transformers. The weights come from seeds, so the tests can make the same ones. Given a folder, it
+also saves the models there, for trying other engines' converters.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+TOKENS = [(7 * i * i + 3 * i + 1) % 48 for i in range(24)]
+SMALL = {"vocab_size": 48, "hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+LLAMA = SMALL | {"intermediate_size": 192, "num_key_value_heads": 2, "max_position_embeddings": 64}
+OPT = SMALL | {"model_type": "opt", "ffn_dim": 192, "max_position_embeddings": 64}
+FALCON = SMALL | {"model_type": "falcon"}
+OLD_FALCON = {"vocab_size": 48, "hidden_size": 128, "n_layer": 2, "n_head": 4, "parallel_attn": True}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+
+# A config, and for one that transformers does not know, the nearest that it does.
+CASES = {
+    "llama, linear": [LLAMA | {"model_type": "llama", "rope_scaling": {"type": "linear", "factor": 3.0}}],
+    "llama, llama3": [LLAMA | {"model_type": "llama", "rope_parameters": LLAMA3 | {"rope_theta": 500.0}}],
+    "llama, yarn": [LLAMA | {"model_type": "llama", "rope_scaling": YARN, "rope_theta": 100.0}],
+    "llama, tuned yarn": [
+        LLAMA
+        | {
+            "model_type": "llama",
+            "rope_parameters": YARN
+            | {"rope_theta": 100.0, "attention_factor": 0.8, "beta_fast": 2, "beta_slow": 0.5, "truncate": False},
+        }
+    ],
+    "prosparse": [
+        LLAMA | {"model_type": "sparsellama", "hidden_act": "fatrelu", "hidden_act_param": 0.3},
+        LLAMA | {"model_type": "llama"},
+    ],
+    "bamboo": [
+        LLAMA | {"model_type": "bamboo", "hidden_act": "relu", "sliding_window": 5},
+        LLAMA | {"model_type": "mistral", "hidden_act": "relu", "sliding_window": 5},
+    ],
+    "arcee": [LLAMA | {"model_type": "arcee", "hidden_act": "relu2", "rms_norm_eps": 1e-5}],
+    "mistral": [LLAMA | {"model_type": "mistral", "sliding_window": 7}],
+    "qwen2": [LLAMA | {"model_type": "qwen2", "sliding_window": 4, "use_sliding_window": False}],
+    "qwen3": [LLAMA | {"model_type": "qwen3", "head_dim": 48, "tie_word_embeddings": True}],
+    "opt": [OPT],
+    "opt, norms last": [OPT | {"do_layer_norm_before": False, "word_embed_proj_dim": 64}],
+    "falcon 7b": [FALCON],
+    "falcon 40b": [FALCON | {"new_decoder_architecture": True, "num_kv_heads": 2, "activation": "relu"}],
+    "falcon 7b, first release": [OLD_FALCON | {"model_type": "RefinedWebModel", "multi_query": True}, FALCON],
+    "falcon 40b, first release": [
+        OLD_FALCON | {"model_type": "RefinedWeb", "n_head_kv": 2},
+        FALCON | {"new_decoder_architecture": True, "num_kv_heads": 2},
+    ],
+    "gpt2": [{"model_type": "gpt2", "vocab_size": 48, "n_embd": 128, "n_layer": 2, "n_head": 4, "n_positions": 64}],
+}
+
+
+def weights(name, shape, seed):
+    """As the tests make them: uniform, from a Mersenne Twister."""
+    bits = np.random.RandomState(seed).randint(0, 2**32, size=shape, dtype=np.uint32)
+    deviation = 1.5 / shape[1] ** 0.5 if len(shape) == 2 else 0.3
+    values = (bits * 2.0**-31 - 1) * 3**0.5 * deviation
+    return torch.tensor(values + (len(shape) == 1 and name.endswith("weight")), dtype=torch.float32)
+
+
+def build(config, known):
+    known = transformers.AutoConfig.for_model(**json.loads(json.dumps(known)))
+    model = transformers.AutoModelForCausalLM.from_config(known).eval()
+    for layer in model.model.layers if config["model_type"] in ("sparsellama", "bamboo") else []:
+        if config["model_type"] == "bamboo":
+            layer.mlp.up_proj.register_forward_hook(lambda _module, _input, output: output.relu())
+        else:
+            layer.mlp.act_fn = torch.nn.Threshold(config["hidden_act_param"], 0)
+    for seed, (name, tensor) in enumerate(sorted(model.named_parameters())):
+        tensor.data = weights(name, tensor.shape, seed)
+    return model
+
+
+def main():
+    lines = [f'"tokens": {json.dumps(TOKENS)}']
+    for name, configs in CASES.items():
+        model = build(configs[0], configs[-1])
+        with torch.no_grad():
+            logits = model(torch.tensor([TOKENS])).logits[0, -1]
+        case = {
+            "config": configs[0],
+            "shapes": {name: list(tensor.shape) for name, tensor in model.named_parameters()},
+            "logits": [round(value, 4) for value in logits.tolist()],
+        }
+        lines.append(f"{json.dumps(name)}: {json.dumps(case, separators=(',', ':'))}")
+        if len(sys.argv) > 1:
+            model.save_pretrained(Path(sys.argv[1]) / name)
+    Path(__file__).with_name("architectures.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+main()
