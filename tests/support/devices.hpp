@@ -56,9 +56,7 @@ template <Device D>
 std::vector<D> all_variants() {
   if constexpr (std::same_as<D, Cpu>) {
     std::vector<Cpu> variants;
-    for (const auto set : {InstructionSet::scalar, InstructionSet::avx2, InstructionSet::avx512}) {
-      if (set <= best_instruction_set()) variants.emplace_back(CpuOptions{3, set});
-    }
+    for (const auto set : available_instruction_sets()) variants.emplace_back(CpuOptions{3, set});
     return variants;
   } else {
     return {make_device<D>()};

@@ -1,6 +1,7 @@
 // The CPU as a device. It uses weights where they lie, so a mapped file is never copied.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -9,12 +10,7 @@
 
 #include "pi/core/device.hpp"
 #include "pi/core/thread_pool.hpp"
-#include "pi/cpu/kernels/scalar.hpp"
-#include "pi/cpu/processor.hpp"
-#ifdef __x86_64__
-#include "pi/cpu/kernels/avx2.hpp"
-#include "pi/cpu/kernels/avx512.hpp"
-#endif
+#include "pi/cpu/kernels/choice.hpp"
 
 namespace pi::inline PI_ISA {
 
@@ -58,18 +54,14 @@ class Cpu {
   explicit Cpu(const CpuOptions& options = {})
       : instruction_set_(options.instruction_set),
         pool_(std::make_shared<detail::ThreadPool>(options.threads != 0 ? options.threads : default_thread_count())) {
-    if (instruction_set_ > best_instruction_set()) throw Error("this processor has no {}", to_string(instruction_set_));
+    if (std::ranges::count(available_instruction_sets(), instruction_set_) == 0) {
+      throw Error("this processor has no {}", to_string(instruction_set_));
+    }
   }
 
   template <Quant Q>
   const Kernels* kernels() const {
-#ifdef __x86_64__
-    if constexpr (detail::avx2::Tuned<Q>) {
-      if (instruction_set_ == InstructionSet::avx512) return &detail::avx512::kernels<Q>;
-      if (instruction_set_ == InstructionSet::avx2) return &detail::avx2::kernels<Q>;
-    }
-#endif
-    return &detail::scalar::kernels<Q>;
+    return detail::kernels_for<Q>(instruction_set_);
   }
 
   static Buffer allocate(Bytes size) { return detail::allocate_host(size); }

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <sched.h>
+#include <sys/auxv.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <fstream>
 #include <set>
@@ -11,17 +13,23 @@
 #include <string>
 #include <string_view>
 #include <thread>
+#include <vector>
 
 #include "pi/core/units.hpp"
 
 namespace pi::inline PI_ISA {
 
-// Each includes those before it.
-enum class InstructionSet : std::uint8_t { scalar, avx2, avx512 };
+// Within a family, each includes those before it.
+enum class InstructionSet : std::uint8_t { scalar, avx2, avx512, neon, neon_dot };
 
 inline std::string_view to_string(InstructionSet set) {
-  if (set == InstructionSet::avx512) return "AVX-512 VNNI";
-  return set == InstructionSet::avx2 ? "AVX2" : "scalar";
+  switch (set) {
+    case InstructionSet::avx2: return "AVX2";
+    case InstructionSet::avx512: return "AVX-512 VNNI";
+    case InstructionSet::neon: return "NEON";
+    case InstructionSet::neon_dot: return "NEON with dot products";
+    default: return "scalar";
+  }
 }
 
 inline InstructionSet best_instruction_set() {
@@ -30,9 +38,22 @@ inline InstructionSet best_instruction_set() {
   const bool avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   return avx512 ? InstructionSet::avx512 : InstructionSet::avx2;
+#elif defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? InstructionSet::neon_dot : InstructionSet::neon;
 #else
   return InstructionSet::scalar;
 #endif
+}
+
+// Those that this processor has, the best last.
+inline std::vector<InstructionSet> available_instruction_sets() {
+  using enum InstructionSet;
+  const InstructionSet best = best_instruction_set();
+  std::vector sets{scalar};
+  for (const InstructionSet set : best < neon ? std::array{avx2, avx512} : std::array{neon, neon_dot}) {
+    if (set <= best) sets.push_back(set);
+  }
+  return sets;
 }
 
 }  // namespace pi::inline PI_ISA

@@ -45,11 +45,8 @@ class Operand {
 
   void prepare_for(const Matrix<Cpu>& matrix, Workshop& workshop) {
     if (storage_ || !matrix || !takes_int8(matrix)) return;
-    const int stride = 4 * (Int8Rows::groups(x_.columns()) | 1);  // odd, so that tokens fall in different cache sets
-    const Bytes blocks = Bytes{x_.rows()} * stride;
-    storage_ = workshop.arena().take(blocks * 40);
-    rounded_ = {reinterpret_cast<std::int8_t*>(storage_.get()), reinterpret_cast<float*>(storage_.get() + blocks * 32),
-                reinterpret_cast<std::int32_t*>(storage_.get() + blocks * 36), stride};
+    storage_ = workshop.arena().take(Int8Rows::bytes(x_.rows(), x_.columns()));
+    rounded_ = Int8Rows::in(storage_.get(), x_.rows(), x_.columns());
     workshop.for_each_row(x_.rows(), [&](int token) {
       matrix.kernels->common.quantize(x_.data(token), x_.columns(), rounded_.token(token));
     });
@@ -70,7 +67,7 @@ class Operand {
     const auto out = scratch.tensor<Cpu>(x_.rows(), is_wide() ? panel_rows : count);
     if (!is_wide()) {
       for (int token = 0; token < x_.rows(); ++token) dot(matrix, rows.list(), token, out.data(token));
-    } else if (takes_int8(matrix) && matrix.kernels->panel_int8 != nullptr) {
+    } else if (takes_int8(matrix)) {
       const Buffer panel = scratch.take(RowKernels::panel_bytes(matrix.columns));
       matrix.kernels->panel_int8(rows.list(), matrix.columns, rounded_, x_.rows(), panel.get(), out.data());
     } else {

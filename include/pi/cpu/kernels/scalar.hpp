@@ -1,5 +1,5 @@
 // The reference kernels. They need nothing of a format but its decode(), so they also serve a user's own formats and
-// processors without AVX2.
+// processors with neither AVX2 nor NEON.
 #pragma once
 
 #include "pi/cpu/kernels/table.hpp"

@@ -27,16 +27,48 @@ inline constexpr int panel_rows = 64;
 struct Int8Rows {
   static constexpr int group_size = 128;
 
-  std::int8_t* values = nullptr;    // [tokens, 32 * stride]
-  float* scales = nullptr;          // [tokens, stride]
-  std::int32_t* offsets = nullptr;  // [tokens, stride]: -8 times the block's sum, for weights stored with a bias
-  std::ptrdiff_t stride = 0;        // in blocks
+  std::int8_t* values = nullptr;  // [tokens, 32 * stride]
+  float* scales = nullptr;        // [tokens, stride]
+  float* sums[3] = {};            // the same: of the rounded values of each block, of its first half, and of its second
+  std::ptrdiff_t stride = 0;      // in blocks
 
-  Int8Rows token(int index) const {
-    return {values + 32 * stride * index, scales + stride * index, offsets + stride * index, stride};
+  static Bytes bytes(int tokens, int columns) { return Bytes{tokens} * stride_of(columns) * (32 + 4 * sizeof(float)); }
+
+  // Lays the arrays out in bytes() of storage.
+  static Int8Rows in(std::byte* storage, int tokens, int columns) {
+    const std::ptrdiff_t stride = stride_of(columns), blocks = tokens * stride;
+    auto* floats = reinterpret_cast<float*>(storage + 32 * blocks);
+    return {reinterpret_cast<std::int8_t*>(storage),
+            floats,
+            {floats + blocks, floats + 2 * blocks, floats + 3 * blocks},
+            stride};
   }
 
-  static int groups(int columns) { return divide_up(columns, group_size); }
+  Int8Rows token(int index) const {
+    const std::ptrdiff_t first = stride * index;
+    return {values + 32 * first, scales + first, {sums[0] + first, sums[1] + first, sums[2] + first}, stride};
+  }
+
+  // For weights whose runs of 32 have one part or two.
+  const float* sums_of(int parts, int part) const { return sums[parts - 1 + part]; }
+
+  // Zeroes one token's last group, if its blocks will not fill it.
+  void clear_tail(int blocks) const {
+    if (blocks % 4 == 0) return;
+    const int first = blocks / 4 * 4;
+    std::fill_n(values + value_index(first), group_size, 0);
+    for (float* each : {scales, sums[0], sums[1], sums[2]}) std::fill_n(each + first, 4, 0.0F);
+  }
+
+  void set_factors(int position, float scale, float first_half, float second_half) const {
+    scales[position] = scale;
+    sums[0][position] = scale * (first_half + second_half);
+    sums[1][position] = scale * first_half;
+    sums[2][position] = scale * second_half;
+  }
+
+  // An odd number of groups, so that tokens fall in different cache sets.
+  static std::ptrdiff_t stride_of(int columns) { return 4 * (divide_up(columns, group_size) | 1); }
 
   // Where a row's block is kept, and where the first half of the block kept there is.
   static int position(int block, int blocks) { return block < blocks / 4 * 4 ? block : block + (-blocks & 3); }
@@ -83,7 +115,7 @@ struct RowKernels {
   void (*panel_int8)(RowList rows, int columns, const Int8Rows& x, int tokens, std::byte* scratch,
                      float* out) = nullptr;
 
-  static Bytes panel_bytes(int columns) { return Bytes{panel_rows} * (columns / 32) * (32 + Bytes{sizeof(float)}); }
+  static Bytes panel_bytes(int columns) { return Bytes{panel_rows} * divide_up(columns, Int8Rows::group_size) * 192; }
 };
 
 template <class Q>

@@ -1,0 +1,69 @@
+// Quantised rows as floats, by way of the Unpacked form. Only unpack() is compiled for each format.
+
+template <class Q>
+PI_TARGET void unpack(const std::byte* from, const std::byte* next, int count, Unpacked::Block* out) {
+  using R = Reader<Q>;
+  typename Q::Block last[span_size<Q> / Q::block_size];
+  for (; count > 0; count -= span_size<Q>, from += span_bytes<Q>, next += span_bytes<Q>) {
+    prefetch<span_bytes<Q>>(next);
+    const auto* span = block_at<Q>(from, 0);
+    if (Q::block_size == 32 && count <= span_size<Q> - 32) {  // a reader takes four blocks, and the row may end sooner
+      std::memset(last, 0, sizeof last);
+      span = static_cast<typename Q::Block*>(std::memcpy(last, from, divide_up(count, 32) * sizeof *last));
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < span_size<Q> / 64; ++i) {
+      const int group = i / 2, half = i % 2;
+#pragma GCC unroll 4
+      for (int run = 0; run < 4; run += vector_runs) {
+        store_bytes(out[group].bytes[half][run], R::codes(span, group, half, run));
+      }
+      const Factors factors = R::factors(span, group, half);
+      store_quad(out[group].halves[half].scales, factors.scales);
+      store_quad(out[group].halves[half].minimums, factors.offsets * -R::bias);
+    }
+    out += span_size<Q> / Unpacked::block_size;
+  }
+}
+
+PI_TARGET inline void decode_staged(Stage& stage, const std::byte* row, int first, int count, float* out) {
+  for (const int end = first + count; first < end; first += count, out += count) {
+    const int skipped = first % stage.format().block_size;
+    count = std::min(end - first, Stage::columns - skipped);
+    decode<Unpacked>(stage.load(0, row, row, first - skipped, skipped + count), skipped, count, out);
+  }
+}
+
+PI_TARGET inline void dot_staged(Stage& stage, RowList rows, int columns, const float* x, float* out) {
+  const Prefetcher prefetcher(rows, stage.format().bytes(columns));
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    out[row] = 0;
+    for (int first = 0; first < columns; first += Stage::columns) {
+      const int count = std::min(columns - first, Stage::columns);
+      const std::byte* piece = stage.load(0, rows[row], prefetcher.after(row), first, count);
+      out[row] += dot_row<Unpacked>(piece, piece, count, x + first);
+    }
+  }
+}
+
+PI_TARGET inline void accumulate_staged(Stage& stage, RowList rows, const float* weights, int columns, float* y) {
+  const Prefetcher prefetcher(rows, stage.format().bytes(columns), 4);
+  for (std::size_t row = 0; row < rows.size(); row += 4) {
+    const std::size_t taken = std::min<std::size_t>(rows.size() - row, 4);
+    for (int first = 0; first < columns; first += Stage::columns) {
+      const int count = std::min(columns - first, Stage::columns);
+      const std::byte* pieces[4];
+      for (std::size_t r = 0; r < taken; ++r) {
+        pieces[r] = stage.load(static_cast<int>(r), rows[row + r], prefetcher.after(row + r), first, count);
+      }
+      accumulate<Unpacked>({pieces, taken}, weights + row, count, y + first);
+    }
+  }
+}
+
+// A kernel that takes a Stage, as a table's entry for a format.
+template <class Q, auto Kernel, class... Arguments>
+void staged(Arguments... arguments) {
+  Stage stage(format_of<Q>, unpack<Q>);
+  Kernel(stage, arguments...);
+}
