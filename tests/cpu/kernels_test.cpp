@@ -159,8 +159,8 @@ void check_table(const RowKernels& scalar, const RowKernels& kernels) {
   for (const auto& [count, columns] :
        {std::pair{5, 8}, {3, 32}, {6, 72}, {7, 160}, {1, 224}, {64, 256}, {37, 512}, {9, 1088}, {2, 4352}}) {
     if (columns % format.block_size != 0) continue;
-    INFO(std::string(format.name), ", ", count, " x ", columns);
     const RandomRows rows(scalar, count, columns, random);
+    INFO(std::string(format.name), ", ", rows.values.size(), " x ", rows.columns);
     check_decoding(kernels, rows);
     check_float_rows(kernels, rows, random);
     if (format.block_size > 1 && columns >= Int8Rows::group_size) check_int8_rows(kernels, rows, random);
@@ -188,8 +188,8 @@ TEST_CASE("the kernels that have no format agree with the scalar ones") {
     const std::vector<float> floats{0.1F, -1e-6F, 65519, 65520, 2049, 2051, -0.0F, 1e-9F, 3.14159F, 1e9F, -7};
     std::vector<Half> halves(floats.size());
     kernels.to_half(floats.data(), static_cast<int>(floats.size()), halves.data());
-    std::vector<int> bits;
-    for (const Half half : halves) bits.push_back(half.bits);
+    std::vector<int> bits(halves.size());
+    std::ranges::transform(halves, bits.begin(), &Half::bits);
     return std::tuple(transposed, product, bits);
   };
   for (const InstructionSet set : available_instruction_sets()) {

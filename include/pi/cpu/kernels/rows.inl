@@ -106,7 +106,7 @@ PI_TARGET inline void accumulate_rows(RowList rows, std::size_t first, const Pre
 
 template <class Q>
 PI_TARGET void accumulate(RowList rows, const float* weights, int columns, float* y) {
-  const Prefetcher prefetcher(rows, columns / Q::block_size * sizeof(typename Q::Block), 4);
+  const Prefetcher prefetcher(rows, columns * sizeof(typename Q::Block) / Q::block_size, 4);
   std::size_t first = 0;
   for (; first + 4 <= rows.size(); first += 4) accumulate_rows<Q, 4>(rows, first, prefetcher, weights, columns, y);
   for (; first < rows.size(); ++first) accumulate_rows<Q, 1>(rows, first, prefetcher, weights, columns, y);
