@@ -3,6 +3,6 @@ find_package(CURL 7.85 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 add_library(pi_hub STATIC blob.cpp cache.cpp download.cpp http.cpp hub.cpp progress.cpp repository.cpp
-                          selection.cpp settings.cpp)
+                          selection.cpp settings.cpp tags.cpp)
 target_include_directories(pi_hub PUBLIC ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(pi_hub PRIVATE pi::pi CURL::libcurl OpenSSL::Crypto)

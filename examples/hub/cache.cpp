@@ -55,8 +55,9 @@ std::optional<Listing> Cache::recorded_listing(const std::string& commit) const 
 
 Listing Cache::snapshot_contents(const std::string& commit) const {
   Listing listing;
-  for (const auto& entry : fs::directory_iterator(snapshot(commit))) {
-    if (entry.is_regular_file()) listing[entry.path().filename()].size = static_cast<Bytes>(entry.file_size());
+  for (const auto& entry : fs::recursive_directory_iterator(snapshot(commit))) {
+    const std::string name = entry.path().lexically_relative(snapshot(commit));
+    if (entry.is_regular_file() && is_file_path(name)) listing[name].size = static_cast<Bytes>(entry.file_size());
   }
   return listing;
 }
@@ -73,15 +74,20 @@ void Cache::publish(const std::string& commit, const Listing& listing, const Lis
   const fs::path staged = folder_ / ".pi/staged";
   fs::remove_all(staged);
   fs::create_directories(staged);
+  std::vector<fs::path> links;
   for (const auto& [name, stored] : files) {
-    if (!holds(target / name, stored)) fs::create_symlink(fs::path("../../blobs") / stored.hash, staged / name);
+    if (holds(target / name, stored)) continue;
+    const fs::path& link = links.emplace_back(name);
+    fs::create_directories(staged / link.parent_path());
+    fs::create_symlink(blob(stored).lexically_relative((target / link).parent_path()), staged / link);
   }
   fs::create_directories(target.parent_path());
   if (fs::exists(target)) {
-    for (const fs::path& link : std::vector<fs::path>(fs::directory_iterator(staged), {})) {
-      fs::rename(link, target / link.filename());
+    for (const fs::path& link : links) {
+      fs::create_directories(target / link.parent_path());
+      fs::rename(staged / link, target / link);
     }
-    fs::remove(staged);
+    fs::remove_all(staged);
   } else {
     fs::rename(staged, target);
   }

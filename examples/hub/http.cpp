@@ -118,6 +118,8 @@ void Http::persist(const std::function<void()>& attempt, const std::function<std
 }
 
 std::string Http::escape(const std::string& name) {
+  if (const auto slash = name.find('/'); slash != std::string::npos)
+    return escape(name.substr(0, slash)) + '/' + escape(name.substr(slash + 1));
   const std::unique_ptr<char, void (*)(void*)> escaped(curl_easy_escape(nullptr, name.c_str(), 0), curl_free);
   if (!escaped) throw std::bad_alloc();
   return escaped.get();

@@ -48,10 +48,12 @@ std::optional<fs::path> whole_model(const fs::path& snapshot, const Listing& lis
 
 // Another client's snapshot has no listing, so all that can be asked is that it has a tokenizer and no stray shard.
 bool seems_whole(const Listing& contents) {
-  const auto is_shard = [](const auto& file) { return file.first.find("-of-") != std::string::npos; };
-  return contents.contains("tokenizer_config.json") &&
-         (contents.contains("tokenizer.json") || contents.contains("tokenizer.model")) &&
-         (contents.contains("model.safetensors.index.json") || std::ranges::none_of(contents, is_shard));
+  const auto any = [&](std::string_view part) {
+    return std::ranges::any_of(contents, [&](const auto& file) { return file.first.find(part) != std::string::npos; });
+  };
+  const bool has_vocabulary = contents.contains("tokenizer.json") || contents.contains("tokenizer.model") ||
+                              (contents.contains("vocab.json") && contents.contains("merges.txt"));
+  return contents.contains("tokenizer_config.json") && has_vocabulary && (any(".index.json") || !any("-of-"));
 }
 
 std::optional<fs::path> current_copy(const Cache& cache, const std::string& tag) {

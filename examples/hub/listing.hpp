@@ -1,4 +1,4 @@
-// The files at the top level of a repository, at one commit.
+// The files at the top level of a repository and in the folders there, at one commit.
 #pragma once
 
 #include <map>
@@ -13,6 +13,6 @@ struct Blob {
   Bytes size = 0;
 };
 
-using Listing = std::map<std::string, Blob>;  // by file name
+using Listing = std::map<std::string, Blob>;  // by path
 
 }  // namespace pi::programs::hub

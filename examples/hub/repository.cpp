@@ -47,7 +47,7 @@ Listing Repository::list(const std::string& commit) {
 }
 
 Listing Repository::list_revision(const std::string& revision) {
-  const std::string first = fmt::format("{}/api/models/{}/tree/{}", endpoint_, name_, revision);
+  const std::string first = fmt::format("{}/api/models/{}/tree/{}?recursive=true", endpoint_, name_, revision);
   Listing listing;
   int pages = 0;
   for (std::string url = first; !url.empty(); url = next_page(http_.header("Link"))) {
@@ -57,7 +57,7 @@ Listing Repository::list_revision(const std::string& revision) {
     for (const nlohmann::json& item : page) {
       const Metadata entry(first, item);
       const auto file = entry.get<std::string>("path");
-      if (entry.get<std::string>("type") != "file" || !is_file_name(file)) continue;
+      if (entry.get<std::string>("type") != "file" || !is_file_path(file)) continue;
       const bool large = entry.contains("lfs");
       const Metadata stored = large ? entry.section("lfs") : entry;
       const Blob blob{stored.get<std::string>("oid"), stored.get<Bytes>("size")};

@@ -19,7 +19,7 @@ struct Selection {
   }
 };
 
-// `tag` chooses a GGUF file, or is empty. `fetch` makes a file readable; it is called for the index of shards alone.
+// `tag` chooses a GGUF model, or is empty. `fetch` makes a file readable; it is called for the index of shards alone.
 Selection select_files(const Listing& listing, const std::string& tag,
                        const std::function<std::filesystem::path(const std::string& file)>& fetch);
 

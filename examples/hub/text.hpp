@@ -27,6 +27,13 @@ inline bool is_file_name(std::string_view name) {
   return !name.empty() && name != "." && name != ".." && std::ranges::none_of(name, forbidden);
 }
 
+// A file's name, or a folder's and a file's. Nothing deeper is ever part of a model.
+inline bool is_file_path(std::string_view path) {
+  const std::size_t slash = path.find('/');
+  return is_file_name(path.substr(0, slash)) &&
+         (slash == std::string_view::npos || is_file_name(path.substr(slash + 1)));
+}
+
 // Whether the hub allows it as the name of an owner or a repository. "--" separates the two in the cache.
 inline bool is_hub_word(std::string_view word) {
   const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };

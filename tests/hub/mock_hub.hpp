@@ -84,7 +84,8 @@ class MockHub {
   // Checks that the snapshot holds these files, as the hub has them, and no others.
   void check_snapshot(const Names& names) const {
     for (const std::string& name : names) CHECK_MESSAGE(read_file(snapshot() / name) == files.at(name), name);
-    CHECK(std::distance(fs::directory_iterator(snapshot()), {}) == std::ssize(names));
+    const auto is_file = [](const fs::directory_entry& entry) { return !entry.is_directory(); };
+    CHECK(std::count_if(fs::recursive_directory_iterator(snapshot()), {}, is_file) == std::ssize(names));
   }
   void check_model() const {
     check_snapshot({"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"});
@@ -104,9 +105,9 @@ class MockHub {
       requests_.push_back(request);
     }
     if (intercept && intercept(request, response)) return;
-    const std::string name = fs::path(request.path).filename();
-    const std::string revision = knows_commits ? commit : "main";
-    const bool at_hub = request.path.starts_with("/owner/model/resolve/" + revision);
+    const std::string revision = knows_commits ? commit : "main", resolve = "/owner/model/resolve/" + revision + "/";
+    const bool at_hub = request.path.starts_with(resolve);
+    const std::string name = request.path.substr(at_hub ? resolve.size() : request.path.find('/', 1) + 1);
     if (request.path == "/api/models/owner/model/revision/main") {
       response.set_content(nlohmann::json{{"sha", commit}}.dump(), "application/json");
     } else if (request.path == "/api/models/owner/model/tree/" + revision) {
@@ -114,7 +115,7 @@ class MockHub {
     } else if (!files.contains(name) || !(at_hub || request.path.starts_with("/content/"))) {
       response.status = 404;
     } else if (at_hub && is_large(name)) {
-      response.set_redirect(content_.url() + "/content/" + fs::path(request.target).filename().string());
+      response.set_redirect(content_.url() + "/content/" + request.target.substr(resolve.size()));
     } else {
       send_file(files.at(name), response);
     }
@@ -142,13 +143,15 @@ class MockHub {
     auto page = nlohmann::json::array({{{"type", "directory"}, {"path", "onnx"}, {"oid", commit}, {"size", 0}}});
     for (std::size_t at = first; at < std::min(first + page_size, files.size()); ++at) {
       const auto& [name, contents] = *std::next(files.begin(), static_cast<std::ptrdiff_t>(at));
+      if (name.find('/') != std::string::npos && request.get_param_value("recursive") != "true") continue;
       nlohmann::json entry{{"type", "file"}, {"path", name}, {"oid", commit}, {"size", contents.size()}};
       (is_large(name) ? entry["lfs"] : entry).update({{"oid", hash_of(name, contents)}, {"size", contents.size()}});
       edit_entry(entry);
       page.push_back(entry);
     }
     if (first + page_size < files.size()) {
-      const std::string next = fmt::format("{}{}?cursor={}", hub_.url(), request.path, first + page_size);
+      const std::string next =
+          fmt::format("{}{}?recursive=true&cursor={}", hub_.url(), request.path, first + page_size);
       response.set_header("Link", fmt::format(R"(<{}>; rel="next")", next));
     }
     response.set_content(page.dump(), "application/json");

@@ -160,7 +160,7 @@ TEST_CASE_FIXTURE(MockHub, "nothing that a server says leads out of the cache") 
   CHECK_REFUSED(locate(), "gated");
   set_weights("/type", "file");
   files["model.safetensors.index.json"] = R"({"weight_map": {"a": "../../../../x\n.safetensors"}})";
-  CHECK_REFUSED(locate(), "not in the repository's top folder");
+  CHECK_REFUSED(locate(), "not in the repository");
   commit = "../../../" + std::string(31, 'a');
   CHECK_REFUSED(locate(), "commit id is not valid");
   CHECK(std::vector<fs::path>(fs::directory_iterator(temporary.path()), {}) == std::vector{settings.cache});

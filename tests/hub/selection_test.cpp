@@ -41,6 +41,18 @@ TEST_CASE_FIXTURE(MockHub, "only what the model needs is fetched") {
     files["spiece.model"] = "pieces";
     wanted.insert(wanted.end(), {"model.safetensors", "tokenizer.json", "spiece.model"});
   }
+  SUBCASE("PyTorch's archive, where there is nothing else") {
+    for (const char* name : {"model.safetensors", "consolidated.safetensors", "model.gguf", "tokenizer.json"})
+      files.erase(name);
+    files["tokenizer.model"] = "pieces", files["training_args.bin"] = "x";
+    wanted.insert(wanted.end(), {"vocab.json", "merges.txt", "tokenizer.model"});
+    SUBCASE("whole") { wanted.emplace_back("pytorch_model.bin"); }
+    SUBCASE("in shards") {
+      files.erase("pytorch_model.bin");
+      files["1.bin"] = "1", files["pytorch_model.bin.index.json"] = R"({"weight_map": {"a": "1.bin"}})";
+      wanted.insert(wanted.end(), {"1.bin", "pytorch_model.bin.index.json"});
+    }
+  }
   SUBCASE("shards with unusual names") {
     files["pärt #1?.safetensors"] = mock_weights(1);
     files["rest.safetensors"] = mock_weights(2);
@@ -60,10 +72,10 @@ TEST_CASE_FIXTURE(MockHub, "a repository that holds no usable model says why") {
   CHECK_REFUSED(locate(), "names \"lost.safetensors\"");
   files["model.safetensors.index.json"] = "{}";
   CHECK_REFUSED(locate(), "names no weights");
-  files = {{"config.json", "{}"}, {"pytorch_model.bin", "x"}};
+  files = {{"config.json", "{}"}, {"tf_model.h5", "x"}, {"onnx/model.safetensors", "x"}};
   CHECK_REFUSED(locate(), "neither safetensors");
-  files = {{"big-00001-of-00002.gguf", "1"}, {"big-00002-of-00002.gguf", "2"}};
-  CHECK_REFUSED(locate(), "split GGUF");
+  files = {{"big-00001-of-00002.gguf", "1"}, {"big-00002-of-00003.gguf", "2"}};
+  CHECK_REFUSED(locate("owner/model:big-00001-of-00002.gguf"), "big-00002-of-00002.gguf is missing");
   CHECK_FALSE(looks_complete());
 }
 
@@ -91,6 +103,51 @@ TEST_CASE_FIXTURE(MockHub, "a tag chooses among GGUF files") {
   CHECK(read_file(locate("owner/model:m-1.5B-BF16.gguf")) == "BF16");
   settings.offline = true;
   CHECK(read_file(locate("owner/model:Q4_0")) == "Q4_0");
+}
+
+TEST_CASE_FIXTURE(MockHub, "a tag fetches every part of a split GGUF, from a folder too") {
+  files = {{"m-Q4_K_S.gguf", "small"},
+           {"m-Q4_K_M-00001-of-00002.gguf", "1"},
+           {"m-Q4_K_M-00002-of-00002.gguf", "2"},
+           {"Q8_0/m-Q8_0-00001-of-00002.gguf", "3"},
+           {"Q8_0/m-Q8_0-00002-of-00002.gguf", "4"},
+           {"old/m-Q4_K_S.gguf", "old"}};
+  CHECK_REFUSED(locate(), "one of Q4_K_M, Q4_K_S, Q4_K_S-old, Q8_0");
+  CHECK(locate("owner/model:Q4_K_M") == snapshot() / "m-Q4_K_M-00001-of-00002.gguf");
+  CHECK(locate("owner/model:q8_0") == snapshot() / "Q8_0/m-Q8_0-00001-of-00002.gguf");
+  check_snapshot({"m-Q4_K_M-00001-of-00002.gguf", "m-Q4_K_M-00002-of-00002.gguf", "Q8_0/m-Q8_0-00001-of-00002.gguf",
+                  "Q8_0/m-Q8_0-00002-of-00002.gguf"});
+  CHECK(read_file(locate("owner/model:Q4_K_S")) == "small");
+  CHECK(read_file(locate("owner/model:Q4_K_S-old")) == "old");
+  CHECK(read_file(locate("owner/model:m-Q4_K_M-00002-of-00002.gguf")) == "1");
+
+  settings.offline = true;
+  fs::remove_all(folder() / ".pi");  // as if another client had fetched them
+  CHECK(read_file(locate("owner/model:Q8_0")) == "3");
+  fs::remove(snapshot() / "Q8_0/m-Q8_0-00002-of-00002.gguf");
+  CHECK_REFUSED(locate("owner/model:Q8_0"), "no complete copy");
+}
+
+TEST_CASE_FIXTURE(MockHub, "one of PowerInfer's models comes with its activation folder") {
+  files = {{"config.json", "{}"},
+           {"m.powerinfer.gguf", "16"},
+           {"m.q4.powerinfer.gguf", "4"},
+           {"activation/activation_0.pt", "0"},
+           {"activation/activation_1.pt", "1"},
+           {"activation/notes.txt", "x"}};
+  const Names wanted{"m.q4.powerinfer.gguf", "activation/activation_0.pt", "activation/activation_1.pt"};
+  CHECK(locate("owner/model:q4") == snapshot() / wanted[0]);
+  check_snapshot(wanted);
+  fs::remove_all(snapshot() / "activation");
+  locate("owner/model:q4");
+  check_snapshot(wanted);
+  CHECK(read_file(locate("owner/model:powerinfer")) == "16");
+}
+
+TEST_CASE_FIXTURE(MockHub, "a predictor repository is a folder") {
+  files = {{"config.json", "{}"}, {"model_0.pt", "0"}, {"model_1.pt", "1"}, {"README.md", "x"}};
+  CHECK(locate() == snapshot());
+  check_snapshot({"config.json", "model_0.pt", "model_1.pt"});
 }
 
 }  // namespace pi::test
