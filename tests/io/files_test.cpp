@@ -1,5 +1,6 @@
 // Reading and writing model files, and what users get in their place.
 #include "pi/io/open.hpp"
+#include "support/pytorch.hpp"
 #include "support/safetensors.hpp"
 #include "support/tiny_llama.hpp"
 
@@ -57,8 +58,10 @@ TEST_CASE_FIXTURE(ModelFiles, "a folder with one GGUF file stands for it") {
 TEST_CASE_FIXTURE(ModelFiles, "a file that is cut off anywhere says so") {
   write_file(folder / "config.json", "{}");
   const std::map<std::string, std::string> files{{"a.gguf", read_file(save(model, folder / "a.gguf"))},
-                                                 {"model.safetensors", safetensors_bytes(model.tensors)}};
+                                                 {"model.safetensors", safetensors_bytes(model.tensors)},
+                                                 {"pytorch_model.bin", pytorch_bytes(model.tensors)}};
   for (const auto& [name, bytes] : files) {
+    fs::remove(folder / "model.safetensors");
     for (std::size_t size = 1; size < bytes.size(); ++size) {
       const fs::path path = write_file(folder / name, bytes.substr(0, size));
       CHECK_REFUSED(open_checkpoint(path), "cut-off download");
@@ -78,7 +81,7 @@ TEST_CASE_FIXTURE(ModelFiles, "a damaged byte in a header is refused or harmless
 
 TEST_CASE_FIXTURE(ModelFiles, "what was saved in place of a model is named") {
   write_file(folder / "config.json", "{}");
-  for (const char* name : {"a.gguf", "model.safetensors"}) {
+  for (const char* name : {"a.gguf", "pytorch_model.bin", "model.safetensors"}) {
     const auto open = [&](std::string_view contents) { open_checkpoint(write_file(folder / name, contents)); };
     CHECK_REFUSED(open("\n<!DOCTYPE html><html>"), "HTML page");
     CHECK_REFUSED(open("version https://git-lfs.github.com/spec/v1\noid sha256:00\n"), "Git LFS pointer");
@@ -117,6 +120,46 @@ TEST_CASE_FIXTURE(ModelFiles, "shards are found through the index") {
   CHECK_REFUSED(open("lost.safetensors"), "the shard \"lost.safetensors\" is missing");
   CHECK_REFUSED(open("odd name.bin"), "the tensor \"second\" is missing");
   CHECK_REFUSED(open("parts/../../2"), "outside the folder");
+}
+
+TEST_CASE_FIXTURE(ModelFiles, "a folder of PyTorch's archives is read, whole or in shards, unless it has safetensors") {
+  write_file(folder / "config.json", "{}");
+  const fs::path whole = write_file(folder / "pytorch_model.bin", pytorch_bytes(model.tensors));
+  check_tensors(open_checkpoint(folder.path()));
+  check_tensors(open_checkpoint(whole));
+  fs::remove(whole);
+  write_file(folder / "pytorch_model.bin.index.json", R"({"weight_map": {"first": "1.bin", "second": "2.bin"}})");
+  write_file(folder / "1.bin", pytorch_bytes({{"first", model.tensors.at("first")}}));
+  CHECK_REFUSED(open_checkpoint(folder.path()), "the shard \"2.bin\" is missing");
+  write_file(folder / "2.bin", pytorch_bytes({{"second", model.tensors.at("second")}}));
+  check_tensors(open_checkpoint(folder.path()));
+  write_file(folder / "model.safetensors", safetensors_bytes({{"other", model.tensors.at("first")}}));
+  CHECK(open_checkpoint(folder.path()).tensors.contains("other"));
+}
+
+TEST_CASE_FIXTURE(ModelFiles, "a split GGUF opens from any part or from its folder, and a missing part is named") {
+  const auto save_part = [&](int number, const std::string& name, std::initializer_list<const char*> tensors) {
+    Checkpoint part{.metadata = number == 1 ? model.metadata : Metadata()};
+    part.metadata.update(Metadata("", {{"split.no", number - 1}, {"split.count", 3}, {"split.tensors.count", 2}}));
+    for (const char* tensor : tensors) part.tensors[tensor] = model.tensors.at(tensor);
+    return save(part, folder / name);
+  };
+  const std::vector parts{save_part(1, "m-00001-of-00003.gguf", {}), save_part(2, "m-00002-of-00003.gguf", {"first"}),
+                          save_part(3, "m-00003-of-00003.gguf", {"second"})};
+  for (const fs::path& path : {parts[0], parts[2], folder.path()}) {
+    const Checkpoint read = open_checkpoint(path);
+    check_tensors(read);
+    CHECK(read.metadata.json() == model.metadata.json());
+  }
+  save_part(3, parts[2], {"first"});
+  CHECK_REFUSED(open_checkpoint(parts[0]), "in an earlier part too");
+  save_part(3, parts[2], {});
+  CHECK_REFUSED(open_checkpoint(parts[0]), "1 tensors, not 2");
+  fs::rename(parts[2], parts[1]);
+  CHECK_REFUSED(open_checkpoint(parts[0]), "despite its name, this is part 3 of 3");
+  fs::remove(parts[1]);
+  CHECK_REFUSED(open_checkpoint(folder.path()), "m-00002-of-00003.gguf: part 2 of 3 is missing");
+  CHECK_REFUSED(open_checkpoint(save_part(1, "renamed.gguf", {})), "names like NAME-00001-of-00003.gguf");
 }
 
 TEST_CASE_FIXTURE(ModelFiles, "an output file has no name until it is complete") {

@@ -38,7 +38,7 @@ class ByteCursor {
 
   template <class T>
   T read() {
-    T value;
+    T value{};
     take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
+#include <set>
 #include <string>
 #include <system_error>
+#include <vector>
 
 #include "pi/io/gguf_parts.hpp"
 #include "pi/io/safetensors.hpp"
@@ -15,6 +16,20 @@ namespace pi::detail::inline PI_ISA {
 inline bool is_hugging_face_weights(const std::filesystem::path& path) {
   const bool pytorch = path.extension() == ".bin" && path.filename().string().starts_with("pytorch_model");
   return (pytorch || path.extension() == ".safetensors") && is_present(path);
+}
+
+// One file of each.
+inline std::vector<std::filesystem::path> gguf_models_in(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  std::set<std::string> models;
+  std::error_code failure;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, failure)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with('.') && name.ends_with(".gguf") && models.insert(first_part_name(name)).second)
+      files.push_back(entry.path());
+  }
+  if (failure) throw Error("{}: {}", folder.string(), failure.message());
+  return files;
 }
 
 }  // namespace pi::detail::inline PI_ISA
@@ -29,19 +44,13 @@ inline Checkpoint open_checkpoint(const std::filesystem::path& path) {
     if (!detail::is_hugging_face_weights(path)) return detail::read_whole_gguf(path);
     return read_hugging_face(path.has_parent_path() ? path.parent_path() : ".");
   }
-  std::map<std::string, std::filesystem::path> ggufs;  // a file of each model
-  bool has_safetensors = false;
-  for (const auto& entry : std::filesystem::directory_iterator(path, failure)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with('.')) continue;
-    if (name.ends_with(".gguf")) ggufs[detail::first_part_name(name)] = entry.path();
-    has_safetensors = has_safetensors || name.starts_with("model.safetensors");
-  }
-  if (failure) throw Error("{}: {}", path.string(), failure.message());
+  const auto ggufs = detail::gguf_models_in(path);
+  const bool has_safetensors =
+      detail::is_present(path / "model.safetensors") || detail::is_present(path / "model.safetensors.index.json");
   if (detail::is_present(path / "config.json") && (has_safetensors || ggufs.empty())) return read_hugging_face(path);
   if (ggufs.empty()) throw Error("{}: the folder holds neither config.json nor a GGUF file", path.string());
   if (ggufs.size() > 1) throw Error("{}: the folder holds {} GGUF files; name one", path.string(), ggufs.size());
-  return detail::read_whole_gguf(ggufs.begin()->second);
+  return detail::read_whole_gguf(ggufs.front());
 }
 
 }  // namespace pi::inline PI_ISA

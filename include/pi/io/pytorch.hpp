@@ -27,6 +27,7 @@ class TorchReader {
     checkpoint_.files.push_back(file_);
     if (file_->text().starts_with(zip_entry_mark)) return read_archive();
     if (file_->text().substr(0, 32).find(legacy_mark) != std::string_view::npos) return read_legacy();
+    if (zip_entry_mark.starts_with(file_->text())) refuse_cut_off(in_.path(), "its header does");
     throw Error("{}: not a PyTorch archive", in_.path().string());
   }
 

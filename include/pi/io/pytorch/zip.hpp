@@ -33,6 +33,7 @@ inline std::uint64_t seek_zip_directory(ByteCursor& in, std::string_view archive
   std::uint64_t count = in.read<std::uint16_t>();
   in.take(4);
   std::uint64_t start = in.read<std::uint32_t>();
+  in.take(in.read<std::uint16_t>());                                                      // a comment
   if (end >= locator_size && archive.substr(end - locator_size).starts_with("PK\6\7")) {  // ZIP64
     in.seek(end - locator_size + 8);
     in.seek(in.read<std::uint64_t>());
