@@ -1,6 +1,7 @@
 #include "pi/text/chat_template.hpp"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,47 @@ TEST_CASE("a template and a tokenizer that both add BOS give exactly one, in eve
     CHECK(std::ranges::count(tokens, *tokenizer.eos()) == turn);
   }
   CHECK(!ChatTemplate::from(sentencepiece_keys(), tokenizer));
+}
+
+TEST_CASE("each built-in template lays a conversation out as its models were trained to see it") {
+  const std::map<std::string, std::string> expected{
+      {"alpaca", "S\n\n### Instruction:\nA\n\n### Response:\nB</s>\n\n### Instruction:\nC\n\n### Response:\n"},
+      {"chatml",
+       "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\nB<|im_end|>\n"
+       "<|im_start|>user\nC<|im_end|>\n<|im_start|>assistant\n"},
+      {"falcon", "S\n\nUser: A\n\nAssistant: B\n\nUser: C\n\nAssistant:"},
+      {"llama2", "<s>[INST] <<SYS>>\nS\n<</SYS>>\n\nA [/INST] B </s><s>[INST] C [/INST]"},
+      {"llama3",
+       "<s><|start_header_id|>system<|end_header_id|>\n\nS<|eot_id|><|start_header_id|>user<|end_header_id|>\n\n"
+       "A<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\nB<|eot_id|><|start_header_id|>user"
+       "<|end_header_id|>\n\nC<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"},
+      {"mistral", "<s>[INST] S\n\nA [/INST] B</s>[INST] C [/INST]"},
+      {"vicuna", "S USER: A ASSISTANT: B</s>USER: C ASSISTANT:"}};
+  const Tokenizer tokenizer(sentencepiece_keys());
+  const std::vector<Message> messages{{"system", "S"}, {"user", "A"}, {"assistant", "B"}, {"user", "C"}};
+  CHECK(built_in_template_names().size() == expected.size());
+  for (const auto& [name, text] : expected) {
+    const ChatTemplate layout(read_chat_template(name), tokenizer);
+    CHECK(layout.render(messages) == text);
+    CHECK(text.find(layout.stop_string(), text.find('B')) != std::string::npos);
+  }
+  const std::vector<Message> alone{{"user", "A"}};
+  CHECK(ChatTemplate(read_chat_template("llama2"), tokenizer).render(alone) == "<s>[INST] A [/INST]");
+  CHECK(ChatTemplate(read_chat_template("vicuna"), tokenizer).render(alone).ends_with("questions. USER: A ASSISTANT:"));
+}
+
+TEST_CASE("a template is read from a file, however that was saved") {
+  const TemporaryFolder folder;
+  const auto read = [&](const char* name, std::string_view text) {
+    return read_chat_template(write_file(folder / name, text)).source;
+  };
+  CHECK(read("t.jinja", "\xEF\xBB\xBF{{ messages }}\r\n") == "{{ messages }}\n");
+  CHECK(read("tokenizer_config.json", R"({"chat_template": "{{ messages }}"})") == "{{ messages }}");
+  CHECK_REFUSED(read("tokenizer_config.json", "{}"), "holds no chat template");
+  CHECK_REFUSED(read("prompt.txt", "USER: {prompt}"), "holds no chat template");
+  CHECK_REFUSED(read("t.jinja", "<!DOCTYPE html>{{ messages }}"), "HTML page");
+  CHECK_REFUSED(read("t.jinja", "{% include messages %}"), "t.jinja: ");
+  CHECK_REFUSED(read_chat_template(folder.path()), "neither a file nor one of alpaca, chatml");
 }
 
 TEST_CASE("a JSON context supplies any variable, and may keep the order of keys") {

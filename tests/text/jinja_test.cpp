@@ -76,6 +76,10 @@ TEST_CASE("whole templates render conversations as in Jinja2, with either kind o
       cases.push_back({detail::replace_all(read_file(file), "\n", "\r\n"), conversation});
     }
   }
+  for (const std::string_view name : built_in_template_names()) {
+    for (const OrderedJson& conversation : conversations)
+      cases.push_back({read_chat_template(std::string(name)).source, conversation});
+  }
   check_against_jinja2(cases);
 }
 

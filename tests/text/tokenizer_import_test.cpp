@@ -150,11 +150,11 @@ TEST_CASE("parts of tokenizer.json that are unsupported or damaged are refused b
   CHECK_REFUSED(load(R"({"model": {"vocab": {"far": 2000000000}}})"), "impossible id");
 }
 
-TEST_CASE("a folder with no tokenizer.json gives no keys, unless it has another kind of tokenizer") {
+TEST_CASE("a folder with no tokenizer gives no keys, and one of an unknown kind is refused") {
   const TemporaryFolder folder;
   CHECK(import_tokenizer(folder.path()).json().empty());
-  write_file(folder / "tokenizer.model", "pieces");
-  CHECK_REFUSED(import_tokenizer(folder.path()), "tokenizer.model is not supported");
+  write_file(folder / "vocab.txt", "pieces");
+  CHECK_REFUSED(import_tokenizer(folder.path()), "vocab.txt is not supported");
 }
 
 }  // namespace

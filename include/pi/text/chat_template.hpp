@@ -14,6 +14,7 @@
 #include "pi/io/metadata.hpp"
 #include "pi/text/jinja/interpreter.hpp"
 #include "pi/text/jinja/parser.hpp"
+#include "pi/text/template_text.hpp"
 #include "pi/text/tokenizer.hpp"
 
 namespace pi::detail::inline PI_ISA::jinja {
@@ -56,13 +57,20 @@ class ChatTemplate {
         bos_token_(std::move(bos_token)),
         eos_token_(std::move(eos_token)) {}
 
+  // For that model. See read_chat_template().
+  ChatTemplate(const TemplateText& text, const Tokenizer& tokenizer)
+      : ChatTemplate(text.source, name_of(tokenizer.bos(), tokenizer), name_of(tokenizer.eos(), tokenizer)) {
+    stop_string_ = text.stop_string;
+  }
+
   // The model's template, if it has one.
   static std::optional<ChatTemplate> from(const Metadata& keys, const Tokenizer& tokenizer) {
     const auto source = keys.get<std::string>("tokenizer.chat_template", "");
     if (source.empty()) return std::nullopt;
-    const auto name = [&](std::optional<Token> token) { return std::string(token ? tokenizer.name(*token) : ""); };
-    return ChatTemplate(source, name(tokenizer.bos()), name(tokenizer.eos()));
+    return ChatTemplate(TemplateText{source}, tokenizer);
   }
+
+  const std::string& stop_string() const { return stop_string_; }
 
   // With `add_generation_prompt`, the text ends where the assistant's next reply begins. A template may refuse a
   // conversation, for instance one whose roles do not alternate; the Error then has the template's own words.
@@ -91,6 +99,10 @@ class ChatTemplate {
  private:
   using Value = detail::jinja::Value;
 
+  static std::string name_of(std::optional<Token> token, const Tokenizer& tokenizer) {
+    return std::string(token ? tokenizer.name(*token) : "");
+  }
+
   std::string run(Value variables) const {
     const detail::jinja::Binding defaults[] = {{"bos_token", detail::jinja::string_from(bos_token_)},
                                                {"eos_token", detail::jinja::string_from(eos_token_)},
@@ -106,6 +118,7 @@ class ChatTemplate {
   std::shared_ptr<const detail::jinja::Block> body_;
   std::string bos_token_;
   std::string eos_token_;
+  std::string stop_string_;
 };
 
 }  // namespace pi::inline PI_ISA

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <string>
 #include <system_error>
@@ -10,42 +11,107 @@
 #include <vector>
 
 #include "pi/io/metadata.hpp"
+#include "pi/text/bpe/import_pair.hpp"
 #include "pi/text/bpe/import_vocabulary.hpp"
+#include "pi/text/template_text.hpp"
 #include "pi/text/text_file.hpp"
 
 namespace pi::detail::inline PI_ISA {
+
+// In order of preference. vocab.json goes with merges.txt.
+inline constexpr std::array tokenizer_files{"tokenizer.json", "tokenizer.model", "vocab.json"};
 
 class TokenizerImporter {
  public:
   explicit TokenizerImporter(std::filesystem::path folder) : folder_(std::move(folder)), keys_(folder_.string()) {}
 
   Metadata run() && {
-    if (!has("tokenizer.json")) {
-      for (const char* other : {"tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"}) {
+    if (!std::ranges::any_of(tokenizer_files, [&](const char* name) { return has(name); })) {
+      for (const char* other : {"spiece.model", "vocab.txt"}) {
         if (has(other)) throw Error("{}: a tokenizer in {} is not supported; add tokenizer.json", origin(), other);
       }
       return std::move(keys_);
     }
-    const Metadata file = read("tokenizer.json");
-    const Metadata model = file.section("model");
-    check_bpe_model(model);
-    const Metadata settings = read("tokenizer_config.json");
-    const StepImporter steps(file, settings);
-    write_rules(steps, model);
-
-    VocabularyImporter vocabulary(model, steps.alphabet());
-    for (const Metadata& token : objects_under(file, "added_tokens")) vocabulary.add(token, token.get<Token>("id"));
-    vocabulary.add_all(settings.section("added_tokens_decoder"));
-    vocabulary.write(keys_);
-
-    set_role("unknown", vocabulary.find(model.get<std::string>("unk_token", "")));
-    write_roles(vocabulary, settings);
-    for (const Metadata& step : steps_of(file.section("post_processor"), "processors")) write_frame(step, vocabulary);
-    write_chat_template(settings);
+    settings_ = read("tokenizer_config.json");
+    if (has("tokenizer.json")) {
+      import_bpe(read("tokenizer.json"), /*lists_added_tokens=*/true);
+    } else if (has("tokenizer.model")) {
+      import_sentencepiece(read_sentencepiece(folder_ / "tokenizer.model"));
+    } else {
+      const auto model_type = read("config.json").get<std::string>("model_type", "");
+      const bool opt = model_type == "opt";  // it was trained with its EOS in front of each text
+      const char* mark = opt ? "</s>" : "<|endoftext|>";
+      set_defaults({{"bos_token", mark}, {"eos_token", mark}, {"unk_token", mark}, {"add_bos_token", opt}});
+      import_bpe(describe_vocabulary_pair(folder_, settings_, model_type), /*lists_added_tokens=*/false);
+    }
+    const std::string layout =
+        has("chat_template.jinja") ? read_text_file(folder_ / "chat_template.jinja") : template_in_settings(settings_);
+    if (!layout.empty()) keys_.set("tokenizer.chat_template", layout);
     return std::move(keys_);
   }
 
  private:
+  void import_bpe(const Metadata& file, bool lists_added_tokens) {
+    const Metadata model = file.section("model");
+    check_bpe_model(model);
+    const StepImporter steps(file, settings_);
+    write_rules(steps, model);
+
+    VocabularyImporter vocabulary(model, steps.alphabet());
+    for (const Metadata& token : objects_under(file, "added_tokens")) vocabulary.add(token, token.get<Token>("id"));
+    vocabulary.add_all(settings_.section("added_tokens_decoder"));
+    if (!lists_added_tokens) add_named_tokens(vocabulary);
+    vocabulary.write(keys_);
+
+    set_role("unknown", vocabulary.find(model.get<std::string>("unk_token", "")));
+    write_roles(vocabulary);
+    for (const Metadata& step : steps_of(file.section("post_processor"), "processors")) write_frame(step, vocabulary);
+  }
+
+  // Unless `legacy` is false, transformers puts a space after each special token too.
+  void import_sentencepiece(const SentencePieceModel& model) {
+    const char* prefix = settings_.get("legacy", true) ? "every_part" : "first_part";
+    keys_.set("tokenizer.ggml.model", "llama");
+    keys_.set("pi.tokenizer.space_prefix", settings_.get("add_prefix_space", model.adds_space) ? prefix : "none");
+    set_defaults({{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"add_bos_token", true}});
+    VocabularyImporter vocabulary(model.pieces);
+    vocabulary.add_all(settings_.section("added_tokens_decoder"));
+    add_named_tokens(vocabulary);
+    vocabulary.write(keys_);
+    const auto unknown = std::ranges::find(model.pieces, TokenType::unknown, &SentencePiece::type);
+    if (unknown != model.pieces.end()) set_role("unknown", static_cast<Token>(unknown - model.pieces.begin()));
+    write_roles(vocabulary);
+  }
+
+  // What a tokenizer's class assumes where the folder's files say nothing.
+  void set_defaults(const nlohmann::json& defaults) {
+    const Metadata special_tokens = read("special_tokens_map.json");
+    for (const auto& [key, value] : defaults.items()) {
+      if (!settings_.json().contains(key) && !special_tokens.contains(key)) settings_.set(key, value);
+    }
+  }
+
+  // Without tokenizer.json, the special tokens are those that the settings name, and added_tokens.json has the rest.
+  void add_named_tokens(VocabularyImporter& vocabulary) const {
+    const Metadata added = read("added_tokens.json");
+    const auto add_special = [&](const nlohmann::json& value) {
+      Metadata token(settings_.origin(), value.is_object() ? value : nlohmann::json{{"content", value}});
+      token.set("special", true);
+      const auto name = token.get<std::string>("content");
+      if (const Token id = added.get(name, vocabulary.find(name)); id != no_token) vocabulary.add(token, id);
+    };
+    for (const Metadata& file : {settings_, read("special_tokens_map.json")}) {
+      for (const auto& [key, value] : file.json().items()) {
+        if (key.ends_with("_token") && (value.is_string() || value.is_object())) add_special(value);
+        if (key.ends_with("_special_tokens") && value.is_structured()) std::ranges::for_each(value, add_special);
+      }
+    }
+    for (const auto& item : added.json().items()) {
+      vocabulary.add(Metadata(added.origin(), {{"content", item.key()}, {"normalized", false}}),
+                     added.get<Token>(item.key()));
+    }
+  }
+
   const std::string& origin() const { return keys_.origin(); }
 
   // A dangling link counts, so that it is reported.
@@ -90,7 +156,7 @@ class TokenizerImporter {
     return known.find(plain ? file.get<std::string>(key) : file.section(key).get<std::string>("content"));
   }
 
-  void write_roles(const VocabularyImporter& vocabulary, const Metadata& settings) {
+  void write_roles(const VocabularyImporter& vocabulary) {
     const Metadata special_tokens = read("special_tokens_map.json");
     const Metadata generation = read("generation_config.json");
     const Metadata config = read("config.json");
@@ -99,10 +165,10 @@ class TokenizerImporter {
       if (ids.empty()) ids = ids_of(config, role + "_token_id", vocabulary);
       if (role == "eos" && !ids.empty()) keys_.set("pi.tokenizer.end_token_ids", ids);
 
-      Token token = token_of(settings, role + "_token", vocabulary);
+      Token token = token_of(settings_, role + "_token", vocabulary);
       if (token == no_token) token = token_of(special_tokens, role + "_token", vocabulary);
       set_role(role, token == no_token && !ids.empty() ? ids.front() : token);
-      keys_.set(fmt::format("tokenizer.ggml.add_{}_token", role), settings.get("add_" + role + "_token", false));
+      keys_.set(fmt::format("tokenizer.ggml.add_{}_token", role), settings_.get("add_" + role + "_token", false));
     }
   }
 
@@ -131,20 +197,8 @@ class TokenizerImporter {
     if (!after.empty()) set_role("eos", after.front());
   }
 
-  void write_chat_template(const Metadata& settings) {
-    const std::string key = "tokenizer.chat_template";
-    if (has("chat_template.jinja")) {
-      keys_.set(key, read_text_file(folder_ / "chat_template.jinja"));
-    } else if (settings.contains("chat_template") && settings.json().at("chat_template").is_string()) {
-      keys_.set(key, settings.get<std::string>("chat_template"));
-    } else {
-      for (const Metadata& named : objects_under(settings, "chat_template")) {
-        if (named.get<std::string>("name") == "default") keys_.set(key, named.get<std::string>("template"));
-      }
-    }
-  }
-
   std::filesystem::path folder_;
+  Metadata settings_;  // tokenizer_config.json
   Metadata keys_;
 };
 

@@ -1,4 +1,4 @@
-// Translates the tokens and merges of a tokenizer.json into GGUF's keys.
+// Translates the tokens and merges of a tokenizer.json, or SentencePiece's pieces, into GGUF's keys.
 #pragma once
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pi/text/bpe/import_sentencepiece.hpp"
 #include "pi/text/bpe/import_steps.hpp"
 
 namespace pi::detail::inline PI_ISA {
@@ -51,9 +52,17 @@ class VocabularyImporter {
     }
   }
 
+  explicit VocabularyImporter(const std::vector<SentencePiece>& pieces) {
+    for (const SentencePiece& piece : pieces) {
+      names_.push_back(piece.name);
+      types_.push_back(static_cast<int>(piece.type));
+      scores_.push_back(piece.score);
+    }
+  }
+
   // The first description of an id holds.
   void add(const Metadata& token, Token id) {
-    if (contains(id) && (is(id, TokenType::control) || is(id, TokenType::user_defined))) return;
+    if (is_added(id)) return;
     const bool special = token.get("special", false);
     place(token, id, token.get<std::string>("content"), special ? TokenType::control : TokenType::user_defined);
     for (const std::string flag : {"lstrip", "rstrip", "single_word", "normalized"}) {
@@ -70,6 +79,11 @@ class VocabularyImporter {
     }
   }
 
+  bool is_added(Token id) const {
+    return contains(id) &&
+           (is(id, TokenType::control) || is(id, TokenType::user_defined) || is(id, TokenType::unknown));
+  }
+
   bool contains(Token id) const { return id >= 0 && id < std::ssize(names_) && !is(id, TokenType::unused); }
 
   Token find(std::string_view name) const {
@@ -80,6 +94,10 @@ class VocabularyImporter {
   void write(Metadata& keys) const {
     keys.set("tokenizer.ggml.tokens", names_);
     keys.set("tokenizer.ggml.token_type", types_);
+    if (std::vector<float> scores = scores_; !scores.empty()) {
+      scores.resize(names_.size());
+      keys.set("tokenizer.ggml.scores", scores);
+    }
     for (const auto& [flag, ids] : flagged_) keys.set(fmt::format("pi.tokenizer.{}_token_ids", flag), ids);
   }
 
@@ -102,6 +120,7 @@ class VocabularyImporter {
 
   std::vector<std::string> names_;
   std::vector<int> types_;
+  std::vector<float> scores_;  // only SentencePiece's own pieces have them
   std::map<std::string, std::vector<Token>> flagged_;
 };
 

@@ -19,8 +19,14 @@ inline constexpr const char* gpt2_word_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 inline constexpr const char* punctuation_pattern = R"([\p{P}$+<=>^`|~])";
 
+// Llama 3's and Qwen's differ only in how they take digits.
+inline std::string word_pattern_with(std::string_view number) {
+  return fmt::format("{}|{}|{}", R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+)", number,
+                     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
+}
+
 // A part is a stretch of text between added tokens.
-enum class SpacePrefix : std::uint8_t { none, every_part, every_part_if_missing, first_part_if_missing };
+enum class SpacePrefix : std::uint8_t { none, every_part, every_part_if_missing, first_part, first_part_if_missing };
 
 struct WordRules {
   std::vector<std::string> split_patterns;
@@ -36,15 +42,12 @@ inline std::string pre_tokenizer_name(const Metadata& keys, const Vocabulary& vo
   auto name = keys.get<std::string>("tokenizer.ggml.pre", "default");
   if (name != "default") return name;
   auto architecture = keys.get<std::string>("general.architecture", "");
-  if (architecture == "falcon" || architecture == "qwen2") return architecture;
+  if (architecture == "falcon") return architecture;
+  if (architecture.starts_with("qwen")) return "qwen2";
   return vocabulary.find("<|begin_of_text|>") != no_token ? "llama-bpe" : "gpt-2";
 }
 
 inline WordRules named_word_rules(const Metadata& keys, const Vocabulary& vocabulary) {
-  const auto words_with = [](std::string_view number) {
-    return fmt::format("{}|{}|{}", R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+)", number,
-                       R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
-  };
   if (keys.contains("pi.tokenizer.space_prefix")) return {};  // the file spells everything out
   if (vocabulary.alphabet() == Alphabet::sentencepiece) {
     return {.space_prefix = keys.get("tokenizer.ggml.add_space_prefix", true) ? "every_part" : "none", .add_bos = true};
@@ -56,10 +59,10 @@ inline WordRules named_word_rules(const Metadata& keys, const Vocabulary& vocabu
   }
   if (name == "smollm") return {.split_patterns = {R"(\p{N})", gpt2_word_pattern}};
   if (name == "llama-bpe" || name == "llama3" || name == "llama-v3") {
-    return {.split_patterns = {words_with(R"(\p{N}{1,3})")}, .ignore_merges = true, .add_bos = true};
+    return {.split_patterns = {word_pattern_with(R"(\p{N}{1,3})")}, .ignore_merges = true, .add_bos = true};
   }
   if (name == "qwen2" || name == "deepseek-r1-qwen") {
-    return {.split_patterns = {words_with(R"(\p{N})")}, .normalizer = "nfc"};
+    return {.split_patterns = {word_pattern_with(R"(\p{N})")}, .normalizer = "nfc"};
   }
   if (name == "falcon") {
     return {.split_patterns = {std::string(punctuation_pattern) + '+', gpt2_word_pattern},
@@ -91,7 +94,8 @@ class PreTokenizer {
   }
 
   bool adds_space(bool first_part) const {
-    return prefix_ != SpacePrefix::none && (first_part || prefix_ != SpacePrefix::first_part_if_missing);
+    const bool only_first = prefix_ == SpacePrefix::first_part || prefix_ == SpacePrefix::first_part_if_missing;
+    return prefix_ != SpacePrefix::none && (first_part || !only_first);
   }
 
   std::string normalize(std::string_view part) const {
@@ -103,8 +107,8 @@ class PreTokenizer {
   void for_each_word(std::string_view part, bool first_part, const Visit& visit) const {
     const bool has_space =
         part.starts_with(' ') || (alphabet_ == Alphabet::sentencepiece && part.starts_with(space_mark));
-    const std::string text =
-        (adds_space(first_part) && prefix_ != SpacePrefix::every_part && !has_space ? " " : "") + std::string(part);
+    const bool lacks_space = prefix_ == SpacePrefix::first_part || (prefix_ != SpacePrefix::every_part && !has_space);
+    const std::string text = (adds_space(first_part) && lacks_space ? " " : "") + std::string(part);
     for (const std::string_view word : split(patterns_, text)) {
       const std::string spelling = spell(alphabet_, word);
       for (const std::string_view spelled_word : split(spelled_patterns_, spelling)) visit(spelled_word);
@@ -116,6 +120,7 @@ class PreTokenizer {
     if (name == "none") return SpacePrefix::none;
     if (name == "every_part") return SpacePrefix::every_part;
     if (name == "every_part_if_missing") return SpacePrefix::every_part_if_missing;
+    if (name == "first_part") return SpacePrefix::first_part;
     if (name == "first_part_if_missing") return SpacePrefix::first_part_if_missing;
     throw Error("{}: the space prefix {:?} is not supported", origin, name);
   }
