@@ -23,7 +23,7 @@ function(pi_add_program name)
   add_dependencies(pi_programs ${name})
 endfunction()
 
-pi_add_program(pi-chat chat/main.cpp chat/terminal.cpp)
+pi_add_program(pi-chat chat/main.cpp chat/powerinfer_flags.cpp chat/responder.cpp chat/terminal.cpp)
 target_link_libraries(pi-chat PRIVATE PkgConfig::PI_EDIT)
 pi_add_program(pi-eval eval/main.cpp)
 pi_add_program(pi-prepare prepare/main.cpp)

@@ -1,11 +1,14 @@
 // pi-chat: one reply to a prompt, or a conversation.
 #include <optional>
 #include <string>
+#include <utility>
 
+#include "chat/escapes.hpp"
+#include "chat/powerinfer_flags.hpp"
+#include "chat/responder.hpp"
 #include "chat/terminal.hpp"
 #include "common/command_line.hpp"
 #include "common/console.hpp"
-#include "pi/runtime/chat.hpp"
 #include "pi/text/text_file.hpp"
 
 namespace pi::programs {
@@ -13,98 +16,104 @@ namespace {
 
 struct ChatFlags {
   ModelFlags model{.model = "HuggingFaceTB/SmolLM2-360M-Instruct"};
-  std::optional<std::string> prompt, file, system;
-  bool raw = false, dry_run = false;
-  GenerateOptions generation;
+  std::optional<std::string> prompt, file, chat_template;
+  std::string prefix, suffix;  // of each message that is typed
+  bool escapes = false, interactive = false, interactive_first = false, instruct = false, chatml = false;
+  bool dry_run = false;
+  ResponderOptions responder;
 };
 
-void declare(CLI::App& app, ChatFlags& flags) {
-  auto* prompt = app.add_option("-p,--prompt", flags.prompt, "Reply to this and exit");
-  app.add_option("-f,--file", flags.file, "Read the prompt from a file")->excludes(prompt);
-  auto* system = app.add_option("--system", flags.system, "The system message");
-  app.add_flag("--raw", flags.raw, "Continue the text, with no chat template")->excludes(system);
-  app.add_option("-n,--max-tokens", flags.generation.max_tokens, "The longest reply; -1 for no limit")
-      ->check(between(-1, 1e9));
-  app.add_option("--stop", flags.generation.stop_strings, "End the reply before this text; may be repeated")
-      ->take_all();
-  app.add_flag("--ignore-eos", flags.generation.ignore_end, "Never let the model end its reply");
-  app.add_flag("--dry-run", flags.dry_run, "Print the placement, the memory and the predicted rate, and exit");
-  add_model_flags(app, flags.model);
+void declare_conversation(CLI::App& app, ChatFlags& flags) {
+  app.option_defaults()->group("Conversation");
+  auto* raw = app.add_flag("--raw", flags.responder.raw, "Continue the text, with no chat template");
+  app.add_option("--system", flags.responder.system, "The system message")->excludes(raw);
+  app.add_option("--chat-template", flags.chat_template,
+                 fmt::format("A Jinja file, or one of {}", fmt::join(built_in_template_names(), ", ")))
+      ->type_name("NAME|FILE")
+      ->excludes(raw);
+  app.add_flag("-i,--interactive", flags.interactive, "After the prompt, go on with what is typed");
+  app.add_flag("--interactive-first", flags.interactive_first, "The same, with no reply to the prompt itself");
+  app.add_flag("--ins,--instruct", flags.instruct, "--interactive-first, in the model's template or else alpaca")
+      ->excludes(raw);
+  app.add_flag("--cml,--chatml", flags.chatml, "--interactive-first, in chatml")->excludes(raw);
+  app.add_option("--in-prefix", flags.prefix, "Put this before each message that is typed");
+  app.add_option("--in-suffix", flags.suffix, "Put this after it");
+}
 
-  SamplerOptions& sampling = flags.generation.sampling;
+void declare_sampling(CLI::App& app, SamplerOptions& sampling) {
   app.option_defaults()->group("Sampling")->always_capture_default();
   app.add_option("--temp", sampling.temperature, "0 always takes the likeliest token")->check(between(0, 100));
-  app.add_option("--top-k", sampling.top_k, "Keep this many tokens; 0 for all")->check(between(0, 1e9));
+  app.add_option("--top-k", sampling.top_k, "Keep this many tokens; 0 for all")
+      ->transform(minus_one_as("0", between(0, 1e9)));
   app.add_option("--top-p", sampling.top_p, "Keep the likeliest tokens up to this probability")->check(between(0, 1));
   app.add_option("--min-p", sampling.min_p, "Keep tokens this likely, relative to the likeliest")->check(between(0, 1));
   app.add_option("--repeat-penalty", sampling.repeat_penalty, "Above 1, discourages recent tokens")
       ->check(between(0.01, 100));
-  app.add_option("--repeat-last-n", sampling.repeat_window, "How many tokens are recent")->check(between(0, 1e9));
-  app.add_option("-s,--seed", sampling.seed, "For a reply that repeats")->check(between(0, 0x1p64));
+  app.add_option("--repeat-last-n", sampling.repeat_window, "How many tokens are recent; -1 for all")
+      ->transform(minus_one_as("1000000000", between(0, 1e9)));
+  app.add_option("-s,--seed", sampling.seed, "For a reply that repeats")
+      ->transform(minus_one_as("", between(0, 0x1p64)));
 }
 
-void print_statistics(const Reply& reply) {
-  const auto rate = [](auto tokens, double seconds) {
-    return tokens > 0 && seconds > 0 ? fmt::format(", {:.1f} tokens/s", static_cast<double>(tokens) / seconds) : "";
-  };
-  if (reply.finish == Finish::context_full) print_notice("the reply filled the context; -c sets a longer one");
-  if (reply.finish == Finish::stopped) print_notice("stopped");
-  if (reply.tokens.empty()) return;
-  print_line(fmt::format("[prompt: {} tokens{}; reply: {} tokens{}]", reply.prompt_tokens,
-                         rate(reply.prompt_tokens, reply.prompt_seconds), reply.tokens.size(),
-                         rate(std::ssize(reply.tokens) - 1, reply.generation_seconds)));
+void declare(CLI::App& app, ChatFlags& flags) {
+  GenerateOptions& generation = flags.responder.generation;
+  auto* prompt = app.add_option("-p,--prompt", flags.prompt, "Reply to this and exit");
+  app.add_option("-f,--file", flags.file, "Read the prompt from a file")->excludes(prompt);
+  app.add_flag("-e,--escape", flags.escapes, R"(Read \n, \t and \xHH in the prompt and the other texts)");
+  app.add_option("-n,--max-tokens,--n-predict", generation.max_tokens, "The longest reply; -1 for no limit")
+      ->check(between(-2, 1e9));
+  app.add_option("-r,--stop,--reverse-prompt", generation.stop_strings,
+                 "End the reply before this text; may be repeated")
+      ->take_all();
+  app.add_flag("--ignore-eos", generation.ignore_end, "Never let the model end its reply");
+  app.add_flag("--dry-run", flags.dry_run, "Print the placement, the memory and the predicted rate, and exit");
+  add_model_flags(app, flags.model);
+  add_powerinfer_flags(app, flags.model);
+  declare_conversation(app, flags);
+  declare_sampling(app, generation.sampling);
 }
-
-// Answers messages: in a conversation, or, with no template, each on its own.
-class Responder {
- public:
-  Responder(const Model& model, const ChatFlags& flags) : options_(flags.generation) {
-    if (options_.max_tokens == -1) options_.max_tokens.reset();
-    if (!flags.raw && (flags.system || chat_template_of(model))) {
-      chat_.emplace(model, ChatOptions{.system = flags.system});
-      return;
-    }
-    if (!flags.raw) print_notice("the model has no chat template, so it continues the text");
-    session_.emplace(model);
-  }
-
-  Finish answer(const std::string& message) {
-    const Interruption interruption;
-    options_.stop = interruption.token();
-    const ChatReply reply = chat_ ? chat_->reply(message, options_, print_result)
-                                  : ChatReply{generate(*session_, message, options_, print_result)};
-    print_result("\n");
-    if (reply.dropped_turns > 0) {
-      print_notice(
-          fmt::format("the oldest {} of the conversation's turns had to go, to fit the context", reply.dropped_turns));
-    }
-    print_statistics(reply);
-    return reply.finish;
-  }
-
-  void clear() {
-    if (chat_) chat_->clear();
-  }
-
- private:
-  GenerateOptions options_;
-  std::optional<Chat> chat_;
-  std::optional<Session> session_;
-};
 
 bool is_blank(const std::string& text) { return text.find_first_not_of(" \t\r\n") == std::string::npos; }
 
-void converse(Responder& responder) {
+// Works out what the flags imply, and refuses what it can before the model is fetched.
+ChatFlags settled(ChatFlags flags) {
+  ResponderOptions& responder = flags.responder;
+  if (responder.generation.max_tokens.value_or(0) < 0) responder.generation.max_tokens.reset();
+  if (flags.chat_template || flags.chatml)
+    responder.chat_template = read_chat_template(flags.chat_template.value_or("chatml"));
+  flags.interactive_first = flags.interactive_first || flags.instruct || flags.chatml;
+  responder.remembers = flags.interactive = flags.interactive || flags.interactive_first;
+  if (flags.file) {
+    flags.prompt = read_text_file(*flags.file);
+    flags.prompt->erase(flags.prompt->find_last_not_of(responder.raw ? "\n" : " \t\n") + 1);  // as editors end a file
+  }
+  if (flags.escapes) {
+    if (flags.prompt) flags.prompt = unescaped(*flags.prompt);
+    if (responder.system) responder.system = unescaped(*responder.system);
+    flags.prefix = unescaped(flags.prefix), flags.suffix = unescaped(flags.suffix);
+    for (std::string& stop : responder.generation.stop_strings) stop = unescaped(stop);
+  }
+  if (flags.prompt && !responder.raw && is_blank(*flags.prompt)) {
+    if (!flags.interactive) throw Error("the prompt is empty");
+    flags.prompt.reset();
+  }
+  if (flags.interactive_first && flags.prompt && responder.system)
+    throw Error("the prompt and --system would both be the system message; give one");
+  return flags;
+}
+
+void converse(Responder& responder, const ChatFlags& flags) {
   MessageReader reader;
   if (reader.is_interactive()) {
     print_line("Ctrl-C stops a reply, /clear starts afresh, and Ctrl-D or /exit ends. End a line with \\ to go on.");
   }
+  const char* line_end = flags.interactive && !responder.has_template() ? "\n" : "";
   for (auto message = reader.next(); message && message != "/exit"; message = reader.next()) {
     try {
       if (message == "/clear") {
         responder.clear();
       } else if (!is_blank(*message)) {
-        responder.answer(*message);
+        responder.answer(flags.prefix + *message + line_end + flags.suffix);
       }
     } catch (const Error& error) {
       if (!reader.is_interactive()) throw;
@@ -113,20 +122,26 @@ void converse(Responder& responder) {
   }
 }
 
-int chat(const ChatFlags& flags) {
-  if (flags.dry_run) {
-    print_dry_run(flags.model);
+int chat(const ChatFlags& given) {
+  if (given.dry_run) {
+    print_dry_run(given.model);
     return 0;
   }
-  std::optional<std::string> prompt = flags.prompt;
-  if (flags.file) {
-    prompt = read_text_file(*flags.file);
-    prompt->erase(prompt->find_last_not_of(flags.raw ? "\n" : " \t\n") + 1);  // editors end a file with a newline
+  ChatFlags flags = settled(given);
+  const Model model = load(flags.model);
+  ResponderOptions& options = flags.responder;
+  if (flags.instruct && !options.chat_template && !chat_template_of(model))
+    options.chat_template = read_chat_template("alpaca");
+  const bool has_template = options.chat_template || (!options.raw && chat_template_of(model));
+  if (flags.interactive_first && has_template && flags.prompt) options.system = std::exchange(flags.prompt, {});
+
+  Responder responder(model, options);
+  if (flags.prompt) {
+    if (!has_template) responder.begin_with(std::exchange(*flags.prompt, ""));
+    if (!flags.interactive) return responder.answer(*flags.prompt) == Finish::stopped ? 128 + SIGINT : 0;
+    if (!flags.interactive_first) responder.answer(*flags.prompt);
   }
-  if (prompt && !flags.raw && is_blank(*prompt)) throw Error("the prompt is empty");
-  Responder responder(load(flags.model), flags);
-  if (prompt) return responder.answer(*prompt) == Finish::stopped ? 128 + SIGINT : 0;
-  converse(responder);
+  converse(responder, flags);
   return 0;
 }
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <exception>
 #include <new>
+#include <vector>
 
 #include "common/console.hpp"
 
@@ -17,13 +18,31 @@ int fail(const char* program, std::string message, int status) {
   return status;
 }
 
+// PowerInfer's programs take -ngl for --ngl, and --top_k for --top-k. The result is last word first, as CLI11 wants.
+std::vector<std::string> respelled(const CLI::App& app, std::span<char*> arguments) {
+  std::vector<std::string> words;
+  bool is_value = false;
+  for (std::string word : arguments.subspan(1)) {
+    if (!is_value && word.size() > 2 && word[0] == '-') {
+      std::string name = word[1] == '-' ? word : '-' + word;
+      std::ranges::replace(name, '_', '-');
+      if (app.get_option_no_throw(name) != nullptr) word = name;
+    }
+    const CLI::Option* option = is_value ? nullptr : app.get_option_no_throw(word);
+    is_value = option != nullptr && option->get_items_expected_min() > 0;
+    words.push_back(word);
+  }
+  std::ranges::reverse(words);
+  return words;
+}
+
 void add_placement_flags(CLI::App& app, ModelFlags& flags) {
   const auto add = [&](const char* name, auto& value, const char* description) {
     return app.add_option(name, value, description)->group("Placement");
   };
   add("--vram-budget", flags.vram_budget, "All the GPU memory to use; by default, what is free less a margin")
       ->type_name("GIB")
-      ->check(between(0, 1 << 20));
+      ->transform(minus_one_as("", between(0, 1 << 20)));
   CLI::Option* policy = add("--policy", flags.policy, "What gets the GPU's memory")
                             ->check(CLI::IsMember({"balanced", "most-firings", "hottest-first"}))
                             ->capture_default_str();
@@ -49,6 +68,15 @@ CLI::Validator between(double least, double most) {
   return {check, ""};
 }
 
+CLI::Validator minus_one_as(const std::string& meaning, const CLI::Validator& otherwise) {
+  const auto check = [=](std::string& text) {
+    if (text != "-1") return otherwise(text);
+    text = meaning;
+    return std::string();
+  };
+  return {check, ""};
+}
+
 void add_model_flags(CLI::App& app, ModelFlags& flags) {
   const std::string group = "Model";
   app.add_option("-m,--model", flags.model, "A GGUF file, a Hugging Face folder, or a hub name")
@@ -65,11 +93,19 @@ void add_model_flags(CLI::App& app, ModelFlags& flags) {
   app.add_option("--isa", flags.instruction_set, "The CPU's kernels; by default, the best that it has")
       ->check(CLI::IsMember({"scalar", "avx2", "avx512"}))
       ->group(group);
-  app.add_option("-c,--context", flags.context, "In tokens; by default, the trained length up to 8192")
-      ->check(between(1, 1 << 24))
+  app.add_option("-c,--context,--ctx-size", flags.context, "In tokens; by default, the trained length up to 8192")
+      ->check(between(0, 1 << 24))
       ->group(group);
   app.add_option("--quant", flags.quant, "Convert the weights while loading")
       ->transform(CLI::IsMember({"f16", "q8_0", "q4_0"}, CLI::ignore_case))
+      ->group(group);
+  app.add_option("--predictors", flags.predictors, "One of PowerInfer's predictor repositories, or its hub name")
+      ->type_name("DIR")
+      ->group(group);
+  app.add_option("--sparse-threshold", flags.sparse_threshold,
+                 "The least score from PowerInfer's predictors for a neuron to be computed")
+      ->envname("LLAMA_SPARSE_PRED_THRESHOLD")
+      ->check(between(-1e30, 1e30))
       ->group(group);
   add_placement_flags(app, flags);
 }
@@ -83,7 +119,7 @@ int run_program(const char* name, const char* description, std::span<char*> argu
     app.set_version_flag("--version", PI_VERSION);
     declare(app);
     try {
-      app.parse(static_cast<int>(arguments.size()), arguments.data());
+      app.parse(respelled(app, arguments));
     } catch (const CLI::Success& help) {
       return app.exit(help);
     }

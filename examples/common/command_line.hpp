@@ -13,6 +13,10 @@ namespace pi::programs {
 // Unlike CLI::Range, this refuses "nan".
 CLI::Validator between(double least, double most);
 
+// PowerInfer's programs take -1 for a default. This transform puts `meaning` in its place, where an empty text unsets
+// an optional value, and checks any other value with `otherwise`.
+CLI::Validator minus_one_as(const std::string& meaning, const CLI::Validator& otherwise);
+
 // -m is required unless `flags` already names a model.
 void add_model_flags(CLI::App& app, ModelFlags& flags);
 

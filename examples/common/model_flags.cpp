@@ -55,6 +55,8 @@ LoadOptions load_options(const ModelFlags& flags, int sequences) {
   if (flags.gpu_bandwidth) options.gpu_bandwidth = *flags.gpu_bandwidth * 1e9;
   if (flags.host_bandwidth) options.host_bandwidth = *flags.host_bandwidth * 1e9;
   if (flags.handoff) options.handoff_seconds = *flags.handoff / 1e6;
+  if (flags.predictors) options.predictors = locate_model(*flags.predictors, std::cerr);
+  options.sparse_threshold = flags.sparse_threshold;
   return options;
 }
 

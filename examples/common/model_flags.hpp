@@ -22,6 +22,8 @@ struct ModelFlags {
   std::string policy = "balanced";
   std::optional<double> gpu_bandwidth, host_bandwidth;  // GB/s
   std::optional<double> handoff;                        // microseconds
+  std::optional<std::string> predictors;
+  std::optional<float> sparse_threshold;
 };
 
 // Downloads the model if it is a hub name.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -67,16 +68,44 @@ std::optional<FitOptions> fit_options(const Model& model, const PrepareFlags& fl
   return options;
 }
 
+// Whether the model came with its profile, and nothing asks for a new one.
+bool keeps_profile(const Model& model, const PrepareFlags& flags) {
+  const bool is_prepared = model.metadata().contains("pi.format_version");
+  return !is_prepared && !model.profile().empty() && !flags.text && !flags.tokens && !flags.model.predictors;
+}
+
+std::vector<Sample> calibration_samples(const Model& model, const std::string& text, const PrepareFlags& flags,
+                                        bool for_fitting) {
+  if (flags.text)
+    return text_samples(model, spread_windows(model.tokenizer().encode(text), flags.tokens.value_or(16384)));
+  return text_samples(
+      model, write_calibration_texts(model, flags.tokens.value_or(for_fitting ? 8192 : 4096), show_progress()));
+}
+
+// Predictors that were made elsewhere come with no figures, and may even be another model's.
+void print_predictors_cost(const Model& model, std::span<const Sample> samples) {
+  constexpr std::size_t most_samples = 4;
+  const Comparison cost =
+      compare_with_dense(model, samples.first(std::min(samples.size(), most_samples)), show_progress());
+  print_line(fmt::format("predictors: they choose {:.1f}% of the neurons, where {:.1f}% fire",
+                         100 * cost.computed_share, 100 * cost.firing_share));
+  print_line(fmt::format("lost:  KL {:.4f}, top-1 agreement {:.3f}, on {} tokens", cost.kl, cost.top1, cost.tokens));
+}
+
 void write_model(OutputFile& file, const ModelFlags& source, const std::string& text, const PrepareFlags& flags) {
   const Model model = load(source);
   const Progress progress = show_progress();
   const std::optional<FitOptions> fitting = fit_options(model, flags);
-  const auto texts = flags.text
-                         ? spread_windows(model.tokenizer().encode(text), flags.tokens.value_or(16384))
-                         : write_calibration_texts(model, flags.tokens.value_or(fitting ? 8192 : 4096), progress);
-  const std::vector<Sample> samples = text_samples(model, texts);
-  const Sparsity sparsity = fitting ? fit(model, samples, *fitting) : Sparsity();
-  const Profile rates = profile(model, samples, progress);
+  Sparsity sparsity;
+  Profile rates = model.profile();
+  if (!fitting && keeps_profile(model, flags)) {
+    print_notice("the profile is the activation folder beside the model; --text or --tokens measures a new one");
+  } else {
+    const std::vector<Sample> samples = calibration_samples(model, text, flags, fitting.has_value());
+    if (fitting) sparsity = fit(model, samples, *fitting);
+    rates = profile(model, samples, progress);
+    if (source.predictors) print_predictors_cost(model, samples);
+  }
   for (const auto& notice : write_prepared(file, model, rates, {.sparsity = &sparsity, .progress = progress}))
     print_notice(notice);
   for (const std::string& line : describe(sparsity)) print_line(line);
@@ -94,6 +123,8 @@ int prepare(const PrepareFlags& flags) {
   ModelFlags source = flags.model;
   source.model = locate(source);
   refuse_overwriting(source.model, flags.output);
+  refuse_overwriting(std::filesystem::path(source.model).parent_path() / "activation", flags.output);
+  if (source.predictors) refuse_overwriting(*source.predictors, flags.output);
   if (flags.text) refuse_overwriting(*flags.text, flags.output);
   if (flags.text && flags.report) refuse_overwriting(*flags.text, *flags.report);
 

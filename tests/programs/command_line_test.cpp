@@ -134,7 +134,7 @@ TEST_CASE_FIXTURE(Programs, "a pi-prepare that is killed, or runs out of room, l
 
 TEST_CASE_FIXTURE(Programs, "a bad flag or file gets one line") {
   check_refusal(chat + Command{"--frobnicate"}, "--frobnicate");
-  for (const char* budget : {"-1", "nan", "lots"})
+  for (const char* budget : {"-0.5", "nan", "lots"})
     check_refusal(chat + Command{"--vram-budget", budget}, "--vram-budget");
   check_refusal(chat + Command{"--quant", "q3"}, "--quant");
   check_refusal(chat + Command{"-t", "0"}, "--threads");

@@ -12,6 +12,17 @@
 #include "pi/runtime/generate.hpp"
 #include "pi/text/chat_template.hpp"
 
+namespace pi::detail::inline PI_ISA {
+
+// The length to which a conversation of `size` tokens is cut, to leave room for a reply. Dropping a turn means reading
+// all later ones again, so enough go at once to make that rare.
+inline int prompt_target(std::ptrdiff_t size, int context, const GenerateOptions& options) {
+  const int room = context - std::min(options.max_tokens.value_or(context), context / 4);
+  return size > room ? room * 3 / 4 : room;
+}
+
+}  // namespace pi::detail::inline PI_ISA
+
 namespace pi::inline PI_ISA {
 
 inline std::optional<ChatTemplate> chat_template_of(const Model& model) {
@@ -20,7 +31,7 @@ inline std::optional<ChatTemplate> chat_template_of(const Model& model) {
 
 struct ChatOptions {
   std::optional<std::string> system;          // without it, the template's own default applies
-  std::optional<ChatTemplate> chat_template;  // in place of the model's
+  std::optional<ChatTemplate> chat_template;  // in place of the model's; see read_chat_template()
 };
 
 struct ChatReply : Reply {
@@ -37,19 +48,18 @@ class Chat {
 
   // If this throws, the conversation is as it was.
   ChatReply reply(std::string message, const GenerateOptions& options = {}, const TextSink& sink = {}) {
-    const int context = session_.model().context();
-    const int room = context - std::min(options.max_tokens.value_or(context), context / 4);
     std::vector<Message> messages = messages_;
     messages.push_back({"user", std::move(message)});
     std::vector<Token> prompt = encode(messages);
     int dropped = 0;
-    // Dropping a turn means reading all later ones again, so enough go at once to make that rare.
-    const int target = std::ssize(prompt) > room ? room * 3 / 4 : room;
+    const int target = detail::prompt_target(std::ssize(prompt), session_.model().context(), options);
     for (; std::ssize(prompt) > target && std::ssize(messages) > preamble_ + 1; ++dropped) {
       messages.erase(messages.begin() + preamble_, messages.begin() + preamble_ + 2);
       prompt = encode(messages);
     }
-    ChatReply reply{generate(session_, prompt, options, sink)};
+    GenerateOptions generation = options;
+    if (!template_.stop_string().empty()) generation.stop_strings.push_back(template_.stop_string());
+    ChatReply reply{generate(session_, prompt, generation, sink)};
     if (reply.finish == Finish::stopped && reply.tokens.empty()) return reply;
     reply.dropped_turns = dropped;
     messages.push_back({"assistant", reply.text});

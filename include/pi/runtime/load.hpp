@@ -1,13 +1,16 @@
 // Loads a model: its layers declare their weights, a policy places them within the budget, and they are committed.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "pi/core/progress.hpp"
+#include "pi/io/layer_files.hpp"
 #include "pi/io/open.hpp"
 #include "pi/placement/balanced.hpp"
 #include "pi/placement/hottest_first.hpp"
@@ -58,15 +61,41 @@ inline std::optional<Tokenizer> tokenizer_of(const Metadata& keys) {
   return kind == "none" || kind == "no_vocab" ? std::nullopt : std::optional(Tokenizer(keys));
 }
 
+// The profile of one of PowerInfer's files is the folder beside it. Empty if there is none.
+inline Profile profile_beside(const Checkpoint& checkpoint, const Costs& costs) {
+  const std::filesystem::path folder = checkpoint.path.parent_path() / "activation";
+  if (checkpoint.container != Container::powerinfer || checkpoint.files.empty() || !is_present(folder)) return {};
+  std::vector<std::string> names;
+  std::vector<int> neurons;
+  for (const WeightGroup& group : costs.groups) {
+    if (group.kind == WeightGroup::Kind::neurons) names.push_back(group.name), neurons.push_back(group.units);
+  }
+  Profile profile;
+  for (auto& rates : read_activation_folder(folder, neurons)) profile.emplace(names[profile.size()], std::move(rates));
+  return profile;
+}
+
+// Skipping the neurons of another activation, such as the SiLU that a plain GGUF file implies, would ruin the model.
+inline void require_sparse_activations(const Inventory& inventory) {
+  for (const auto& [name, facts] : inventory.ffns) {
+    if (!facts.activation.is_sparse())
+      inventory.refuse("PowerInfer's predictors need a ReLU, and the file does not give {} one", name);
+  }
+}
+
 // Constructs the layers, which only declare what they need.
 template <LayerStack Stack, Device D>
 auto declare(const D& device, Checkpoint checkpoint, const LoadOptions& options) {
   adapt<Stack>(checkpoint);
+  if (!options.predictors.empty()) add_predictor_folder(checkpoint, options.predictors);
+  if (options.sparse_threshold) checkpoint.metadata.set("powerinfer.sparse_threshold", *options.sparse_threshold);
   const auto state = std::make_shared<LoadState<D>>(LoadState<D>{device, {std::move(checkpoint), options.quant}});
   const auto model = std::make_shared<LoadedStack<Stack, D>>(state);
   Inventory& inventory = state->inventory;
   inventory.close();
+  if (!options.predictors.empty()) require_sparse_activations(inventory);
   if (!options.profile.empty()) inventory.profile = options.profile;
+  if (inventory.profile.empty()) inventory.profile = profile_beside(inventory.checkpoint, inventory.costs);
   check_profile(inventory.profile, inventory.costs);
   model->on_gpu = inventory.costs.machine.has_gpu = D::has_own_memory;
   return std::pair(state, model);
@@ -88,9 +117,11 @@ namespace pi::inline PI_ISA {
 
 // Only a model's tokenizer. The weights need not be there, nor be of a supported architecture.
 inline Tokenizer load_tokenizer(const std::filesystem::path& path) {
-  const Checkpoint checkpoint = detail::is_present(path / "tokenizer.json")
-                                    ? Checkpoint{.container = Container::hugging_face, .path = path}
-                                    : open_checkpoint(path);
+  const auto has = [&](const char* name) { return detail::is_present(path / name); };
+  const bool from_files = has("tokenizer.json") ||
+                          (std::ranges::any_of(detail::tokenizer_files, has) && detail::gguf_models_in(path).empty());
+  const Checkpoint checkpoint =
+      from_files ? Checkpoint{.container = Container::hugging_face, .path = path} : open_checkpoint(path);
   const bool hugging_face = checkpoint.container == Container::hugging_face;
   auto tokenizer = detail::tokenizer_of(hugging_face ? import_tokenizer(checkpoint.path) : checkpoint.metadata);
   if (!tokenizer) throw Error("{}: the model has no tokenizer", path.string());

@@ -1,6 +1,7 @@
 // What a caller may choose about loading a model, apart from its device and its placement policy.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 
 #include "pi/core/progress.hpp"
@@ -17,12 +18,15 @@ struct LoadOptions {
   std::optional<Format> quant;  // such as format_of<Q4_0>; by default weights are used as they are stored
   int sequences = 1;            // that one session holds, each as long as the context
   int sessions = 1;             // that are open at once
-  Profile profile;              // in place of the file's own
+  Profile profile;              // in place of the file's own, or of the activation/ folder beside it
   Progress progress;
   InstructionSet instruction_set = best_instruction_set();
 
   // The figures of a Machine, in place of measuring them.
   std::optional<double> gpu_bandwidth, host_bandwidth, handoff_seconds;
+
+  std::filesystem::path predictors;       // one of PowerInfer's predictor repositories: model_0.pt and so on
+  std::optional<float> sparse_threshold;  // for PowerInfer's predictors, in place of the one that came with them
 };
 
 }  // namespace pi::inline PI_ISA

@@ -1,0 +1,75 @@
+#include "chat/responder.hpp"
+
+#include <numeric>
+
+#include "chat/terminal.hpp"
+#include "common/console.hpp"
+
+namespace pi::programs {
+namespace {
+
+void print_statistics(const ChatReply& reply) {
+  const auto rate = [](auto tokens, double seconds) {
+    return tokens > 0 && seconds > 0 ? fmt::format(", {:.1f} tokens/s", static_cast<double>(tokens) / seconds) : "";
+  };
+  if (reply.dropped_turns > 0) {
+    print_notice(
+        fmt::format("the oldest {} of the conversation's turns had to go, to fit the context", reply.dropped_turns));
+  }
+  if (reply.finish == Finish::context_full) print_notice("the reply filled the context; -c sets a longer one");
+  if (reply.finish == Finish::stopped) print_notice("stopped");
+  if (reply.tokens.empty()) return;
+  print_line(fmt::format("[prompt: {} tokens{}; reply: {} tokens{}]", reply.prompt_tokens,
+                         rate(reply.prompt_tokens, reply.prompt_seconds), reply.tokens.size(),
+                         rate(std::ssize(reply.tokens) - 1, reply.generation_seconds)));
+}
+
+}  // namespace
+
+Responder::Responder(const Model& model, const ResponderOptions& options)
+    : options_(options.generation), remembers_(options.remembers) {
+  if (options.chat_template) {
+    chat_.emplace(model, ChatOptions{options.system, ChatTemplate(*options.chat_template, model.tokenizer())});
+  } else if (!options.raw && chat_template_of(model)) {
+    chat_.emplace(model, ChatOptions{.system = options.system});
+  } else {
+    if (options.system) throw Error("the model has no chat template, so --system needs --chat-template");
+    if (!options.raw) print_notice("the model has no chat template, so it continues the text; see --chat-template");
+    session_.emplace(model);
+  }
+}
+
+Finish Responder::answer(const std::string& message) {
+  const Interruption interruption;
+  options_.stop = interruption.token();
+  const ChatReply reply = chat_ ? chat_->reply(message, options_, print_result) : continue_text(message);
+  print_result("\n");
+  print_statistics(reply);
+  return reply.finish;
+}
+
+void Responder::clear() {
+  if (chat_) chat_->clear();
+  turns_.clear();
+}
+
+ChatReply Responder::continue_text(const std::string& message) {
+  const Tokenizer& tokenizer = session_->model().tokenizer();
+  int dropped = 0;
+  const auto encode = [&] {
+    return tokenizer.encode(std::accumulate(turns_.begin() + dropped, turns_.end(), opening_) + message,
+                            {.add_special = true});
+  };
+  std::vector<Token> prompt = encode();
+  const int target = detail::prompt_target(std::ssize(prompt), session_->model().context(), options_);
+  for (; std::ssize(prompt) > target && dropped < std::ssize(turns_); prompt = encode()) ++dropped;
+
+  const ChatReply reply{generate(*session_, prompt, options_, print_result), dropped};
+  if (!remembers_) return reply;
+  turns_.erase(turns_.begin(), turns_.begin() + dropped);
+  turns_.push_back(message);
+  for (const Token token : reply.tokens) turns_.back() += tokenizer.piece(token);  // with the stop string
+  return reply;
+}
+
+}  // namespace pi::programs
