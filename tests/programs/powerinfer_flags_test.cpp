@@ -116,5 +116,20 @@ TEST_CASE_FIXTURE(PowerInferMain, "pi-prepare takes PowerInfer's file with its a
   CHECK(reply({"-p", "Once", "-m", output}) == expected);
 }
 
+TEST_CASE("each of PowerInfer's architectures computes the same once it is prepared") {
+  SKIP_WITHOUT_REFERENCE_DATA();
+  const TemporaryFolder folder;
+  const auto logits = [](const std::string& model) {
+    const Outcome outcome = run({"pi-eval", "logits", "-m", model, "--device", "cpu", "--ids", "1,40,77,5,9"});
+    return as_row(outcome.json()["logits"].get<std::vector<float>>());
+  };
+  for (const std::string name : {"llama.f16", "llama.q4", "bamboo.f16", "falcon.f16", "opt.f16"}) {
+    INFO(name);
+    const std::string source = reference_data() / "powerinfer-format" / (name + ".powerinfer.gguf");
+    CHECK(run({"pi-prepare", "-m", source, "-o", folder / name, "--device", "cpu"}).says("the activation folder"));
+    CHECK(error(logits(folder / name), logits(source)) < 1e-3);
+  }
+}
+
 }  // namespace
 }  // namespace pi::test

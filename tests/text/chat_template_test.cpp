@@ -81,6 +81,7 @@ TEST_CASE("a template is read from a file, however that was saved") {
     return read_chat_template(write_file(folder / name, text)).source;
   };
   CHECK(read("t.jinja", "\xEF\xBB\xBF{{ messages }}\r\n") == "{{ messages }}\n");
+  CHECK(read("t.jinja", "{% if messages %}{% endif %} \n\n\n") == "{% if messages %}{% endif %}");
   CHECK(read("tokenizer_config.json", R"({"chat_template": "{{ messages }}"})") == "{{ messages }}");
   CHECK_REFUSED(read("tokenizer_config.json", "{}"), "holds no chat template");
   CHECK_REFUSED(read("prompt.txt", "USER: {prompt}"), "holds no chat template");

@@ -35,6 +35,8 @@ inline std::string read_template_file(const std::filesystem::path& path) {
   if (!source.empty()) refuse_impostor(path, source);
   if (source.find("messages") == std::string::npos || source.find('{') == std::string::npos)
     throw Error("{}: holds no chat template, which is Jinja that goes through `messages`", path.string());
+  // Blank lines after the last statement are an editor's, and would end up in every prompt.
+  if (const auto end = source.find_last_not_of(" \t\n") + 1; source.substr(0, end).ends_with("%}")) source.resize(end);
   try {
     jinja::Parser(source).run();
   } catch (const Error& error) {
