@@ -54,6 +54,12 @@ void add_placement_flags(CLI::App& app, ModelFlags& flags) {
   add("--handoff", flags.handoff, "Likewise, from the GPU to the CPU and back")
       ->type_name("MICROSECONDS")
       ->check(between(0, 1e6));
+  add("--link-share", flags.link_share, "The share of cold weights that the GPU fetches while generating; 0 for none")
+      ->type_name("SHARE")
+      ->check(between(0, 1));
+  app.add_flag("--no-pin", flags.no_pin, "Pin no memory, so the CPU computes all cold weights, for prompts too")
+      ->group(policy->get_group());
+  add("--cache", flags.cache, "The format of keys and values")->check(CLI::IsMember({"f16", "q8_0"}));
 }
 
 }  // namespace
@@ -91,7 +97,7 @@ void add_model_flags(CLI::App& app, ModelFlags& flags) {
       ->check(between(1, 1024))
       ->group(group);
   app.add_option("--isa", flags.instruction_set, "The CPU's kernels; by default, the best that it has")
-      ->check(CLI::IsMember({"scalar", "avx2", "avx512"}))
+      ->check(CLI::IsMember({"scalar", "avx2", "avx512", "neon", "neon-dot"}))
       ->group(group);
   app.add_option("-c,--context,--ctx-size", flags.context, "In tokens; by default, the trained length up to 8192")
       ->check(between(0, 1 << 24))

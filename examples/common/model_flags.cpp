@@ -15,6 +15,7 @@ std::optional<Format> format_named(const std::string& name) {
 }
 
 InstructionSet instruction_set_named(const std::string& name) {
+  if (name.starts_with("neon")) return name == "neon" ? InstructionSet::neon : InstructionSet::neon_dot;
   return name == "avx512" ? InstructionSet::avx512 : name == "avx2" ? InstructionSet::avx2 : InstructionSet::scalar;
 }
 
@@ -31,6 +32,7 @@ nlohmann::json as_json(const Forecast& forecast) {
                         {"host_bytes_per_s", machine.host_bandwidth}};
   if (!machine.has_gpu) return result;
   result["gpu_bytes_per_s"] = machine.gpu_bandwidth;
+  result["link_share"] = machine.link_share;
   result["handoff_s"] = machine.handoff_seconds;
   for (const auto& [name, share] : forecast.placement) {
     result["placement"][name] = {{"resident", share.resident}, {"predictor_resident", share.predictor_resident}};
@@ -57,6 +59,9 @@ LoadOptions load_options(const ModelFlags& flags, int sequences) {
   if (flags.handoff) options.handoff_seconds = *flags.handoff / 1e6;
   if (flags.predictors) options.predictors = locate_model(*flags.predictors, std::cerr);
   options.sparse_threshold = flags.sparse_threshold;
+  options.link_share = flags.link_share;
+  options.pin = !flags.no_pin;
+  options.cache_in_bytes = flags.cache == "q8_0";
   return options;
 }
 

@@ -24,6 +24,9 @@ struct ModelFlags {
   std::optional<double> handoff;                        // microseconds
   std::optional<std::string> predictors;
   std::optional<float> sparse_threshold;
+  std::optional<double> link_share;
+  bool no_pin = false;
+  std::string cache = "f16";
 };
 
 // Downloads the model if it is a hub name.

@@ -77,7 +77,7 @@ void check_neurons(Workbench<D>& bench, const Format& format, int width, int cou
   const auto order = scrambled(count, count + 1);
   const std::int32_t* indices = bench.place(order);
   for (const int tokens : {1, 3, 13}) {
-    for (const float threshold : {-9.0F, 0.5F, 9.0F}) {  // no selection, some neurons, none
+    for (const float threshold : {-9.0F, 0.5F, 1.2F, 9.0F}) {  // no selection, some neurons, a few, none
       INFO(std::string(format.name), ", ", width, " x ", count, ", by neuron ", by_neuron, ", ", tokens,
            " tokens, threshold ", threshold);
       const Numbers x = exact_activations(tokens, width, 4), scores = random_numbers(tokens, count + 1, 5);
@@ -161,13 +161,15 @@ void check_attention(const D& device, Heads heads, int tokens, int window) {
   const bool neox = heads.rope == RopeStyle::neox;
   const Numbers expected =
       reference::attention(reference::rotated(queries, frequencies, neox), reference::rotated(keys, frequencies, neox),
-                           values, heads.size, window);
+                           values, heads.size, heads.window > 0 ? heads.window : window);
   CHECK(error(actual, expected) < 2e-3);  // the cache is F16
 }
 
 DEVICE_TEST_CASE("attention matches the reference") {
   for (const D& device : all_variants<D>()) {
     check_attention(device, {.count = 2, .key_count = 1, .size = 64, .rope = RopeStyle::neox}, 400, 1000);
+    check_attention(device, {.count = 19, .key_count = 1, .size = 32, .rope = RopeStyle::neox, .window = 50}, 150,
+                    1000);
     check_attention(device, {.count = 6, .key_count = 2, .size = 8, .rope = RopeStyle::adjacent}, 70, 1000);
     check_attention(device, {.count = 2, .key_count = 2, .size = 80, .rope = RopeStyle::adjacent}, 40, 1000);
     check_attention(device, {.count = 2, .key_count = 1, .size = 128, .rope = RopeStyle::neox}, 60, 9);
@@ -226,6 +228,10 @@ DEVICE_TEST_CASE("norms, activations and the choice of rows match the reference"
     const float* placed = bench.place(std::vector<float>(gain.data(), gain.data() + columns));
     const Numbers normed = bench.run(19, [&] { return bench.queue().rms_norm(bench.input(x), placed, 0.5F); });
     CHECK(error(normed, reference::rms_norm(x, gain, 0.5)) < 1e-6);
+    const Numbers centred = x.colwise() - x.rowwise().mean();
+    const Numbers shifted =
+        bench.run(19, [&] { return bench.queue().layer_norm(bench.input(x.array() + 50), placed, placed, 0.5F); });
+    CHECK(error(shifted, reference::rms_norm(centred, gain, 0.5).rowwise() + gain.row(0)) < 2e-6);
     for (const auto kind : {Activation::Kind::silu, Activation::Kind::relu}) {
       const Numbers activated = bench.run(19, [&] {
         const Tensor<D> values = bench.input(x);

@@ -92,7 +92,8 @@ GPU_TEST_CASE("a replayed model equals the uncaptured one, bit for bit") {
 GPU_TEST_CASE("the budget holds, is filled, and changes between loads") {
   const TinyLlama large{
       .format = format_of<F16>, .width = 1024, .neurons = 8192, .heads = 8, .layers = 4, .context = 2048};
-  const Checkpoint checkpoint = large.checkpoint();
+  const TemporaryFolder folder;
+  const Checkpoint checkpoint = open_checkpoint(save(large.checkpoint(), folder / "large.gguf"));
   const auto load_within = [&](Bytes budget) {
     return load<Llama<AnyQuant, D>>(checkpoint, HottestFirst{}, {.vram = budget, .threads = 4});
   };
@@ -121,6 +122,7 @@ GPU_TEST_CASE("the budget holds, is filled, and changes between loads") {
     const Bytes before = std::exchange(resident, resident_bytes(model.placement(), model.costs()));
     CHECK(resident > before);
     CHECK(model.notices().back().find("pi-prepare") != std::string::npos);
+    CHECK(model.summary().back().starts_with("link:"));
     CHECK_REFUSED(Session(model), "would exceed the GPU budget");
   }
   CHECK(load_within(4096_GiB).notices().at(0).find("so that is the budget") != std::string::npos);

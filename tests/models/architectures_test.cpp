@@ -7,9 +7,10 @@ namespace pi::test {
 namespace {
 
 template <Device D>
-Model load_any(Checkpoint checkpoint, const AnyPolicy& policy = HottestFirst{}, const D& device = make_device<D>()) {
+Model load_any(Checkpoint checkpoint, const AnyPolicy& policy = HottestFirst{}, const D& device = make_device<D>(),
+               const LoadOptions& options = {}) {
   return detail::visit_architecture<D>(checkpoint, [&]<class Stack>(std::type_identity<Stack>) {
-    return load<Stack>(device, std::move(checkpoint), policy);
+    return load<Stack>(device, std::move(checkpoint), policy, options);
   });
 }
 
@@ -66,13 +67,47 @@ DEVICE_TEST_CASE("every architecture gives the logits of transformers, split and
     INFO(name);
     const double bound = name == "prosparse" ? 0.03 : 4e-3;  // its activation jumps
     for (const double share : {0.0, 0.5, 1.0}) {
-      const Model model = load_any(all.open(name), share_of_everything(share), device);
+      const Model model = load_any(all.open(name), share_of_everything(share), device, {.link_share = 0.5});
       for (const std::size_t batch : {100, 1}) CHECK(all.distance(name, model, batch) < bound);
     }
     const Model once = load_any(all.prepared(load_any<Cpu>(all.open(name)), 1), share_of_everything(0.5), device);
     CHECK(all.distance(name, once) < bound);
-    CHECK(all.distance(name, load_any(all.prepared(once, 2), share_of_everything(0.5), device), 1) < bound);
+    CHECK(all.distance(name, load_any(all.prepared(once, 2), share_of_everything(0.5), device, {.link_share = 0.5}),
+                       1) < bound);
   }
+}
+
+DEVICE_TEST_CASE("an 8-bit cache changes the logits a little") {
+  const Architectures all;
+  const auto load_with = [&](const std::string& name) {
+    return load_any(all.open(name), HottestFirst{}, make_device<D>(), {.context = 27, .cache_in_bytes = true});
+  };
+  for (const char* name : {"mistral", "falcon 7b", "gpt2"}) {
+    for (const std::size_t batch : {100, 1}) {
+      const double distance = all.distance(name, load_with(name), batch);
+      CHECK(distance > 2e-3);
+      CHECK(distance < 0.04);
+    }
+  }
+  CHECK_REFUSED(load_with("qwen3"), "a multiple of 32, not 48");
+}
+
+DEVICE_TEST_CASE("a timed pass gives the same logits, and time for each stage that it has") {
+  const Architectures all;
+  Session session(load_any<D>(all.open("opt"), share_of_everything(0.5)));
+  StageTimes times;
+  session.attach({.times = &times});
+  Numbers logits;
+  for (std::size_t count = 1; count <= all.tokens.size(); ++count)
+    logits = as_row(session.read(std::span(all.tokens).first(count)));
+  CHECK(error(logits, as_row(all.cases["opt"]["logits"].get<std::vector<float>>())) < 4e-3);
+  for (const Stage stage : {Stage::other, Stage::attention, Stage::hot, Stage::cpu, Stage::head})
+    CHECK(times[stage] > 0);
+  CHECK(times.host_seconds > 0);
+  session.attach({});
+  const StageTimes before = times;
+  session.read(all.tokens);
+  CHECK(times.seconds == before.seconds);
 }
 
 DEVICE_TEST_CASE("two models run in turn on one device") {

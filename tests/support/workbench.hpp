@@ -14,7 +14,8 @@ namespace pi::test {
 template <Device D>
 class Workbench {
  public:
-  explicit Workbench(const D& device) : device_(device), store_(device, 64_MiB), queue_(device, {}) {}
+  explicit Workbench(const D& device, const QueueLimits& limits = {})
+      : device_(device), store_(device, 64_MiB), queue_(device, limits) {}
 
   typename D::Queue& queue() { return queue_; }
 

@@ -22,10 +22,18 @@ using Buffer = std::shared_ptr<std::byte>;
 
 namespace pi::detail::inline PI_ISA {
 
-inline Buffer allocate_host(Bytes size) {
-  static constexpr std::align_val_t cache_line{64};
-  return {static_cast<std::byte*>(::operator new(static_cast<std::size_t>(size), cache_line)),
-          [](std::byte* data) { ::operator delete(data, cache_line); }};
+inline Buffer allocate_aligned(Bytes size, std::align_val_t alignment) {
+  return {static_cast<std::byte*>(::operator new(static_cast<std::size_t>(size), alignment)),
+          [alignment](std::byte* data) { ::operator delete(data, alignment); }};
+}
+
+// On a cache line.
+inline Buffer allocate_host(Bytes size) { return allocate_aligned(size, std::align_val_t{64}); }
+
+// It shares no page with anything else.
+inline Buffer allocate_pages(Bytes size) {
+  constexpr Bytes largest_page = 64 << 10;
+  return allocate_aligned(round_up(size, largest_page), std::align_val_t{largest_page});
 }
 
 // A tensor that belongs to no arena.

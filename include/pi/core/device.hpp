@@ -50,7 +50,7 @@ struct Neurons {
   Matrix<D> gate, up, down;
   bool down_by_neuron = false;  // a row per neuron, so that neurons can be skipped; otherwise a column
   Activation activation;
-  const float* floors = nullptr;       // only on the CPU: an activation of smaller magnitude than this counts as zero
+  const float* floors = nullptr;       // an activation of smaller magnitude than this counts as zero
   const float* gate_bias = nullptr;    // added before the activation
   const float* output_bias = nullptr;  // added to the output, whatever fires
 
@@ -69,6 +69,8 @@ using Feed = std::function<void(std::span<const Row> rows, Tensor<Cpu> out)>;
 struct QueueLimits {
   int rows = 1;
   Bytes scratch = 0;
+  Bytes staging = 0;      // for cold weights that a GPU fetches; with none, the CPU computes them all
+  double link_share = 0;  // the share of them that it fetches for a few tokens
 };
 
 template <class Q, class D>

@@ -6,14 +6,15 @@
 #include <span>
 
 #include "pi/cpu/product.hpp"
+#include "pi/quant/encode.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
 class CpuAttention {
  public:
-  CpuAttention(Workshop& workshop, const RowKernels& half_kernels, std::span<const Row> rows, const Heads& heads,
+  CpuAttention(Workshop& workshop, const RowKernels& cache_kernels, std::span<const Row> rows, const Heads& heads,
                const KeyValues& cache)
-      : workshop_(workshop), kernels_(half_kernels), rows_(rows), heads_(heads), cache_(cache) {}
+      : workshop_(workshop), kernels_(cache_kernels), rows_(rows), heads_(heads), cache_(cache) {}
 
   // The queries are needed only if the heads rotate or normalise them.
   void rotate_and_store(const Tensor<Cpu>& queries, const Tensor<Cpu>& keys, const Tensor<Cpu>& values) const {
@@ -21,8 +22,8 @@ class CpuAttention {
       if (heads_.query_gain != nullptr) normalise(queries.row(token), heads_.query_gain);
       if (heads_.key_gain != nullptr) normalise(keys.row(token), heads_.key_gain);
       if (heads_.rope != RopeStyle::none) rotate(queries.row(token), keys.row(token), rows_[token].position);
-      store(keys.data(token), cache_.keys, rows_[token].slot);
-      store(values.data(token), cache_.values, rows_[token].slot);
+      store(keys.row(token), cache_.keys, rows_[token].slot);
+      store(values.row(token), cache_.values, rows_[token].slot);
     });
   }
 
@@ -95,17 +96,25 @@ class CpuAttention {
     }
   }
 
-  Half* slot_of(Half* all, int head, int slot) const { return all + (Bytes{head} * cache_.slots + slot) * heads_.size; }
+  Bytes head_bytes() const { return kernels_.format.bytes(heads_.size); }
 
-  void store(const float* row, Half* all, int slot) const {
+  std::byte* slot_of(Half* all, int head, int slot) const {
+    return reinterpret_cast<std::byte*>(all) + (Bytes{head} * cache_.slots + slot) * head_bytes();
+  }
+
+  void store(std::span<const float> row, Half* all, int slot) const {
     for (int head = 0; head < heads_.key_count; ++head) {
-      kernels_.common.to_half(row + head * heads_.size, heads_.size, slot_of(all, head, slot));
+      const auto values = row.subspan(head * heads_.size, heads_.size);
+      if (cache_.in_bytes) {
+        encode(kernels_.format, values, slot_of(all, head, slot));
+      } else {
+        kernels_.common.to_half(values.data(), heads_.size, reinterpret_cast<Half*>(slot_of(all, head, slot)));
+      }
     }
   }
 
   Matrix<Cpu> as_matrix(Half* all, int head) const {
-    const auto* data = reinterpret_cast<const std::byte*>(slot_of(all, head, 0));
-    return {&kernels_, data, cache_.slots, heads_.size, heads_.size * Bytes{sizeof(Half)}};
+    return {&kernels_, slot_of(all, head, 0), cache_.slots, heads_.size, head_bytes()};
   }
 
   // Turns the scores of the slots that a row sees into their weights.

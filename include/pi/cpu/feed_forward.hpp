@@ -31,7 +31,7 @@ class FeedForward {
 
   // Returns the neurons' values.
   Tensor<Cpu> add_to(const Tensor<Cpu>& y) {
-    if (x_.is_wide()) {
+    if (x_.is_wide() && !is_scant()) {
       fire_panels();
       if (neurons_.down_by_neuron) multiply_transposed(workshop_, neurons_.down, values_, y);
     } else {
@@ -45,6 +45,12 @@ class FeedForward {
   }
 
  private:
+  // A short prompt of a sparse model chooses so few neurons that listing them still wins.
+  bool is_scant() const {
+    if (!selection_ || !neurons_.down_by_neuron || values_.rows() > 64) return false;
+    return selection_.matrix().col(0).sum() < values_.rows() * neurons_.count() / 4;
+  }
+
   // Many tokens choose nearly every neuron between them, so all are computed, and the selection is only a mask.
   void fire_panels() {
     workshop_.run_ranges(neurons_.count(), panel_rows, [&](int first, int count, Arena& scratch) {

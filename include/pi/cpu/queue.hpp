@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 
+#include "pi/core/stages.hpp"
 #include "pi/cpu/attention.hpp"
 #include "pi/cpu/cpu.hpp"
 #include "pi/cpu/feed_forward.hpp"
@@ -17,11 +18,23 @@ class CpuQueue {
   using Ticket = Tensor<Cpu>;
 
   explicit CpuQueue(const Cpu& device, const QueueLimits& /*limits*/ = {})
-      : workshop_(device.pool()), half_kernels_(device.kernels<F16>()) {}
+      : workshop_(device.pool()), half_kernels_(device.kernels<F16>()), byte_kernels_(*device.kernels<Q8_0>()) {
+    byte_kernels_.dot_int8 = nullptr;  // queries are not rounded
+  }
 
   Tensor<Cpu> run(std::span<const Row> rows, const std::function<Tensor<Cpu>()>& pass, bool /*repeatable*/) {
     rows_ = rows;
-    return pass();
+    stopwatch_.lap();
+    Tensor<Cpu> result = pass();
+    enter(Stage::other);
+    return result;
+  }
+
+  // From the next pass on, each adds its times to these. Null stops that.
+  void time_stages(StageTimes* times) { times_ = times; }
+
+  void enter(Stage stage) {
+    if (times_ != nullptr) (*times_)[std::exchange(stage_, stage)] += stopwatch_.lap();
   }
 
   Tensor<Cpu> tensor(int rows, int columns) { return workshop_.arena().tensor<Cpu>(rows, columns); }
@@ -119,7 +132,7 @@ class CpuQueue {
 
   Ticket start(const Tensor<Cpu>& x, const Selection<Cpu>& selection, int columns, const HostJob& job) {
     auto out = tensor(x.rows(), columns);
-    job(*this, x, selection, out);
+    detail::time_host_work(times_, [&] { job(*this, x, selection, out); });
     return out;
   }
 
@@ -127,12 +140,16 @@ class CpuQueue {
 
  private:
   detail::CpuAttention attention(const Heads& heads, const KeyValues& cache) {
-    return {workshop_, *half_kernels_, rows_, heads, cache};
+    return {workshop_, cache.in_bytes ? byte_kernels_ : *half_kernels_, rows_, heads, cache};
   }
 
   detail::Workshop workshop_;
   const detail::RowKernels* half_kernels_;
+  detail::RowKernels byte_kernels_;
   std::span<const Row> rows_;
+  StageTimes* times_ = nullptr;
+  Stage stage_ = Stage::other;
+  detail::Stopwatch stopwatch_;
 };
 
 static_assert(Device<Cpu>);

@@ -15,6 +15,7 @@
 
 #include "pi/cpu/cpu.hpp"
 #include "pi/cuda/operations.hpp"
+#include "pi/cuda/pins.hpp"
 #include "pi/cuda/resources.hpp"
 
 namespace pi::detail::inline PI_ISA {
@@ -25,7 +26,7 @@ struct GpuKernels {
   bool takes_int8;
   void (*multiply_rows)(const gpu::RowProduct&, gpu::Stream);
   void (*accumulate_rows)(gpu::Weights, gpu::Floats, gpu::Lists, gpu::Floats, gpu::Stream);
-  void (*multiply_tiles)(const gpu::Target&, const gpu::HalfRows&, bool, gpu::Stream);
+  void (*multiply_tiles)(const gpu::TileProduct&, gpu::Stream);
 };
 
 template <Quant Q>
@@ -126,6 +127,14 @@ class Cuda::Store {
     return reinterpret_cast<const T*>(data);
   }
 
+  // Leaves the rows on the host, pinned for the link, if that can be done. Their pages must hold nothing else that is
+  // freed before this store.
+  Matrix<Cuda> map(const Kernels* kernels, const WeightView& view) {
+    return pins_.add(view.extent()) ? Matrix<Cuda>{kernels, view.data, view.rows, view.columns, view.stride}
+                                    : Matrix<Cuda>();
+  }
+  const char* mapping_failure() const { return pins_.failure(); }
+
   void finish() { staging_ = host_staging_ = nullptr; }
 
  private:
@@ -164,6 +173,7 @@ class Cuda::Store {
   Bytes size_, used_ = 0;
   Buffer staging_, host_staging_ = detail::allocate_mapped(staging_size);
   detail::OwnedStream stream_ = detail::make_stream();
+  detail::Pins pins_;
 };
 
 }  // namespace pi::inline PI_ISA

@@ -40,7 +40,12 @@ void release(void* memory);
 Status allocate_mapped(std::size_t size, void** memory);
 void release_mapped(void* memory);
 
-Status create_stream(Stream* stream);
+// Lets kernels read whole pages of host memory where they are.
+Status pin(const void* memory, std::size_t size);
+void unpin(const void* memory);
+
+// An urgent stream's blocks go before those of others.
+Status create_stream(Stream* stream, bool urgent);
 void destroy_stream(Stream stream);
 Status upload(void* to, const void* from, std::size_t size, Stream stream);
 Status query(Stream stream);  // does not wait
@@ -52,6 +57,7 @@ Status create_event(Event* event);
 void destroy_event(Event event);
 Status record(Event event, Stream stream);
 Status await(Event event);
+Status follow(Event event, Stream stream);  // the stream waits, and the caller does not
 
 Status begin_capture(Stream stream);
 Status end_capture(Stream stream, Graph* graph);  // null discards it

@@ -9,10 +9,7 @@
 #include "pi/core/heads.hpp"
 #include "pi/core/row.hpp"
 #include "pi/cuda/driver.hpp"
-#include "pi/quant/low_bit.hpp"
-#include "pi/quant/q4_0.hpp"
-#include "pi/quant/q6_k.hpp"
-#include "pi/quant/q8_0.hpp"
+#include "pi/cuda/layouts.hpp"
 
 namespace pi::detail::gpu {
 
@@ -32,36 +29,36 @@ using Weights = Rows<const std::byte>;  // `columns` counts values
 
 // Weights
 
-// On the GPU, a row holds each field of its blocks as one plane, so that a thread reads 16 aligned bytes at a time.
-// A format with no layout of its own has one plane, of whole blocks.
-struct Layout {
-  struct Plane {
-    int offset, size;  // in a block
-  };
-
-  int block_bytes;
-  int count;
-  Plane planes[4];
-};
-
-template <class Q>
-inline constexpr Layout layout_of{sizeof(typename Q::Block), 1, {{0, sizeof(typename Q::Block)}}};
-template <>
-inline constexpr Layout layout_of<Q4_0>{18, 2, {{2, 16}, {0, 2}}};
-template <>
-inline constexpr Layout layout_of<Q8_0>{34, 2, {{2, 32}, {0, 2}}};
-template <>
-inline constexpr Layout layout_of<Q6_K>{210, 4, {{0, 128}, {128, 64}, {192, 16}, {208, 2}}};
-template <int Bits>
-inline constexpr Layout layout_of<LowBit<Bits>>{2 + 16 * Bits, 2, {{2, 16 * Bits}, {0, 2}}};
-
-// The formats that are laid out in planes unpack to bytes, and are multiplied with 8-bit activations.
-template <class Q>
-inline constexpr bool takes_int8 = layout_of<Q>.count > 1;
-
 // Row i of `to` becomes row order[i] of `from`, whose rows have `blocks` blocks each and no gaps between them.
 Status gather_rows(const std::byte* from, const std::int32_t* order, int blocks, const Layout& layout,
                    Rows<std::byte> to, Stream stream);
+
+// Rows in pinned host memory, as a file has them, and where they go on the GPU.
+struct RowCopy {
+  Weights from;
+  const std::int32_t* order = nullptr;  // where each row is in `from`
+  Rows<std::byte> to;
+  int row_bytes = 0;
+  Layout layout{};
+};
+
+struct Fetch {
+  RowCopy copies[3];
+  int count = 0;
+  Lists list;                     // of one token: the rows to copy, which end up side by side
+  const float* values = nullptr;  // a place in the list where this is zero is skipped
+};
+
+void fetch_rows(const Fetch& fetch, Stream stream);
+
+// Divides one token's neurons between the link and the CPU.
+struct Deal {
+  Lists selection, taken, left;
+  int sixteenths = 0;  // the link's share
+  Floats marks;        // one for each neuron that the link has room for: 1 where there is one, and otherwise 0
+};
+
+void deal_neurons(const Deal& deal, Stream stream);
 
 // Products
 
@@ -70,7 +67,7 @@ enum class Finish : std::uint8_t {
   replace,   // v
   add,       // o + v
   activate,  // activation(v)
-  gate,      // o * v, or o * activation(v) if that acts on both; the weights are not read where o is zero
+  gate,      // o * v, or o * activation(v) if that acts on both
 };
 
 struct Target {
@@ -79,12 +76,20 @@ struct Target {
   Floats out;
   Finish finish = Finish::replace;
   Activation activation;
+  const float* floors = nullptr;          // a result of smaller magnitude becomes zero
+  const std::int32_t* neurons = nullptr;  // each row's index in `bias` and `floors`, if that is not its own
 };
 
-// Activations in 8 bits, with a scale for each 32.
+inline constexpr int most_targets = 3;
+
+// Of 32 activations in 8 bits. The sums are scaled already.
+struct alignas(16) RunTerms {
+  float scale, sum, half_sums[2];
+};
+
 struct Int8Rows {
   Rows<std::int8_t> values;
-  Floats scales;
+  Rows<RunTerms> terms;
 };
 
 // Activations in F16, with a scale for each row so that none overflows. Rows are padded with zeros to 8 values.
@@ -94,19 +99,26 @@ struct HalfRows {
 };
 
 struct RowProduct {
-  static constexpr int most_targets = 3;
-
   Target targets[most_targets];
   int count = 0;
   Floats x;
-  Int8Rows rounded;  // x, for a format that takes it so
-  Lists selection;   // outputs that it leaves out are not written
+  Int8Rows rounded;          // x, for a format that takes it so
+  Lists selection;           // outputs that it leaves out are not written
+  bool skips_zeros = false;  // nor are those that are zero, and their rows are not read
+  bool paired = false;       // the two targets are a gate and its up matrix, with one output
+};
+
+struct TileProduct {
+  Target targets[most_targets];
+  int count = 0;
+  HalfRows x;
+  bool by_neuron = false;  // x * weights, and not x * weights^T
 };
 
 void round_to_int8(Floats x, const Int8Rows& out, Stream stream);
 void round_to_half(Floats x, const HalfRows& out, Stream stream);
 
-// For a few tokens: a warp reads each row.
+// For a few tokens.
 template <class Q>
 void multiply_rows(const RowProduct& product, Stream stream);
 
@@ -114,32 +126,42 @@ void multiply_rows(const RowProduct& product, Stream stream);
 template <class Q>
 void accumulate_rows(Weights weights, Floats values, Lists selection, Floats partials, Stream stream);
 
-// y[token] += its partials, in a fixed order.
-void add_partials(Floats partials, Floats y, Stream stream);
+// y[token] += its partials, in a fixed order, and the bias if there is one.
+void add_partials(Floats partials, const float* bias, Floats y, Stream stream);
 
-// For many tokens, on the tensor cores: x * weights^T, or, by neuron, x * weights.
+// For many tokens, on the tensor cores.
 template <class Q>
-void multiply_tiles(const Target& target, const HalfRows& x, bool by_neuron, Stream stream);
+void multiply_tiles(const TileProduct& product, Stream stream);
 
 // Rows of activations
 
-void rms_norm(Floats x, const float* gain, float epsilon, Floats out, Stream stream);
+// With a bias it is a layer norm, and without one an RMS norm.
+void norm(Floats x, const float* gain, const float* bias, float epsilon, Floats out, Stream stream);
 void standardize(Floats x, const float* mean, const float* scale, Floats out, Stream stream);
 void activate(Floats x, Activation activation, Stream stream);
 void pick_rows(Floats x, const std::int32_t* indices, Floats out, Stream stream);
 void select(Floats scores, float threshold, const std::int32_t* indices, Lists out, Stream stream);
-void clear_unselected(Floats values, Lists selection, Stream stream);
+void clear_unselected(Floats values, Lists selection, int first_neuron, Stream stream);
 
 // Attention
+
+inline constexpr int attention_queries = 16;  // of one block
 
 struct Attention {
   Floats queries, out;
   const Row* rows = nullptr;
   Heads heads;
   KeyValues cache;
-  bool to_source = false;  // whether a row attends to its `source` slots, and not its `visible` ones
-  int splits = 1;          // of each row's slots
-  Floats partials;         // [rows * heads * splits, head size + 2], if there are several splits
+  bool to_source = false;   // whether a row attends to its `source` slots, and not its `visible` ones
+  int tokens_together = 1;  // 1, or all of them if their slots start together
+  int splits = 1;           // of each row's slots, for tokens that are not together
+  Floats partials;          // [rows * heads * splits, head size + 2], if there are several splits
+
+  // For each key head.
+  int query_tiles() const {
+    const int together = tokens_together * (heads.count / heads.key_count);
+    return queries.rows / tokens_together * ((together + attention_queries - 1) / attention_queries);
+  }
 };
 
 struct NewKeys {
@@ -175,5 +197,8 @@ void send(Floats x, Lists selection, Floats host_x, Lists host_selection, const 
 
 // Waits until the turn has been served, then copies or adds. Either side may be in mapped memory.
 void receive(Floats from, Floats to, bool add, const Turn& turn, Stream stream);
+
+// Writes the GPU's clock, in nanoseconds.
+void stamp(std::int64_t* time, Stream stream);
 
 }  // namespace pi::detail::gpu

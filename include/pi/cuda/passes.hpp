@@ -19,6 +19,7 @@
 #include "pi/cpu/queue.hpp"
 #include "pi/cuda/mailbox.hpp"
 #include "pi/cuda/products.hpp"
+#include "pi/cuda/stage_clock.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
@@ -36,6 +37,7 @@ class GpuPasses {
     const Row* rows = nullptr;
     const std::int32_t* outputs = nullptr;
     int row_count = 0, output_count = 0;
+    bool one_sequence = false;  // whether the rows' slots start together; never said of a pass that may be captured
   };
 
   GpuPasses(const Cuda& device, Arena& scratch)
@@ -43,6 +45,7 @@ class GpuPasses {
 
   gpu::Stream stream() const { return stream_.get(); }
   const Header& header() const { return header_; }
+  GpuStageClock& clock() { return clock_; }
   int replayed() const { return replayed_; }
   int redone() const { return redone_; }
 
@@ -50,10 +53,14 @@ class GpuPasses {
     rows_ = rows;
     header_.row_count = static_cast<int>(rows.size());
     header_.output_count = static_cast<int>(std::ranges::count_if(rows, &Row::wants_logits));
+    header_.one_sequence =
+        rows.size() > most_captured_rows && std::ranges::all_of(rows, [&](const Row& row) {
+          return row.visible.begin == rows[0].visible.begin && row.source.begin == rows[0].source.begin;
+        });
     if (!repeatable || options_.capture == Capture::never || rows.size() > most_captured_rows)
       return run_directly(pass);
 
-    const Shape shape{rows.empty() ? 0 : rows[0].entry, header_.row_count, header_.output_count};
+    const Shape shape{rows.empty() ? 0 : rows[0].entry, header_.row_count, header_.output_count, clock_.runs() ? 1 : 0};
     if (recordings_.size() >= most_recordings && !recordings_.contains(shape)) recordings_.clear();
     const auto [found, fresh] = recordings_.try_emplace(shape);
     Recording& recording = found->second;
@@ -98,7 +105,7 @@ class GpuPasses {
     Ticket ticket{++handoffs_, staging_.tensor<Cpu>(x.rows(), x.columns()), staging_.tensor<Cpu>(x.rows(), columns)};
     if (selection) ticket.selection = staging_.tensor<Cpu, std::int32_t>(selection.rows(), selection.columns());
     ticket.job = [this, job, input = unowned(ticket.x), chosen = unowned(ticket.selection), out = unowned(ticket.out)] {
-      job(host_, input, chosen, out);
+      time_host_work(clock_.times(), [&] { job(host_, input, chosen, out); });
     };
     gpu::send(plain(x), plain(selection), plain(ticket.x), plain(ticket.selection), turn(ticket), stream());
     if (capturing_ != nullptr) {
@@ -123,13 +130,14 @@ class GpuPasses {
   static constexpr std::size_t most_recordings = 8;      // each takes GPU memory
   static constexpr int most_chances = 3;
 
-  using Shape = std::array<int, 3>;  // a pass's entry, its rows, and those that want logits
+  using Shape = std::array<int, 4>;  // a pass's entry, its rows, those that want logits, and whether it is timed
 
   // It keeps addresses in the arenas, but no leases: between passes, all of that memory is free.
   struct Recording {
     OwnedGraph graph;
     std::vector<std::function<void()>> feeds;
     std::vector<MailboxServer::Job> jobs;
+    std::vector<Stage> stages;
     Tensor<Cpu> result;
     int chances = most_chances;  // replays that may still give up in a row
   };
@@ -165,6 +173,7 @@ class GpuPasses {
   Tensor<Cpu> enqueue(const std::function<Tensor<Cuda>()>& pass) {
     handoffs_ = 0;
     fed_.clear();
+    clock_.begin(stream());
     const int row_words = header_.row_count * static_cast<int>(sizeof(Row) / 4);
     const auto header = feed(1, row_words + header_.output_count, [row_words](auto rows, const Tensor<Cpu>& out) {
       std::memcpy(out.data(), rows.data(), rows.size_bytes());
@@ -174,13 +183,16 @@ class GpuPasses {
     });
     header_.rows = reinterpret_cast<const Row*>(header.data());
     header_.outputs = reinterpret_cast<const std::int32_t*>(header.data() + row_words);
-    return copy_to_host(pass());
+    Tensor<Cpu> result = copy_to_host(pass());
+    clock_.enter(Stage::other, stream());
+    return result;
   }
 
   Tensor<Cpu> run_directly(const std::function<Tensor<Cuda>()>& pass) {
     try {
       Tensor<Cpu> result = enqueue(pass);
       check(gpu::synchronize(stream()), "running a step");
+      clock_.collect(clock_.stages());
       return result;
     } catch (...) {
       gpu::synchronize(stream());  // nothing may still be using the staging
@@ -194,6 +206,7 @@ class GpuPasses {
     capturing_ = &recording;
     try {
       recording.result = unowned(enqueue(pass));
+      recording.stages = clock_.stages();
     } catch (...) {
       capturing_ = nullptr;
       gpu::end_capture(stream(), nullptr);
@@ -220,6 +233,7 @@ class GpuPasses {
     check(failure != nullptr ? failure : gpu::synchronize(stream()), "running a step");
     const bool finished = !server_->cancelled();
     recording.chances = finished ? most_chances : recording.chances - 1;
+    if (finished) clock_.collect(recording.stages);
     ++(finished ? replayed_ : redone_);
     return finished;
   }
@@ -234,6 +248,7 @@ class GpuPasses {
   OwnedStream stream_ = make_stream();
   std::vector<OwnedEvent> events_;
   CpuQueue host_;
+  GpuStageClock clock_;
 
   std::span<const Row> rows_;
   Header header_;

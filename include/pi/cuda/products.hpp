@@ -18,21 +18,22 @@ inline gpu::Weights plain(const Matrix<Cuda>& matrix) {
   return {matrix.data, matrix.rows, matrix.columns, matrix.stride};
 }
 
+// For more tokens the tensor cores win.
+inline constexpr int most_narrow_tokens = 8;
+
 // The input of one or more products, rounded at most once for each kind of kernel.
 class GpuOperand {
  public:
   GpuOperand(Tensor<Cuda> x, Arena& arena, gpu::Stream stream) : x_(std::move(x)), arena_(arena), stream_(stream) {}
 
-  // From here on the tensor cores win, although they compute every row for 128 tokens.
-  bool is_wide() const { return x_.rows() > 8; }
+  bool is_wide() const { return x_.rows() > most_narrow_tokens; }
 
   // Neighbours that share a format are one launch.
   void multiply(std::span<const Product<Cuda>> products) {
     while (!products.empty()) {
       const GpuKernels* kernels = products.front().matrix.kernels;
       gpu::RowProduct batch;
-      for (; !products.empty() && products.front().matrix.kernels == kernels &&
-             batch.count < gpu::RowProduct::most_targets;
+      for (; !products.empty() && products.front().matrix.kernels == kernels && batch.count < gpu::most_targets;
            products = products.subspan(1)) {
         const auto& [matrix, bias, out, write] = products.front();
         batch.targets[batch.count++] = {plain(matrix), bias, plain(out),
@@ -42,45 +43,70 @@ class GpuOperand {
     }
   }
 
-  // A selection only spares work: outputs that it leaves out may be written or not.
-  void multiply(const Matrix<Cuda>& matrix, const Tensor<Cuda>& out, gpu::Finish finish, Activation activation = {},
-                const Selection<Cuda>& selection = {}) {
-    gpu::RowProduct batch{.targets = {{plain(matrix), nullptr, plain(out), finish, activation}}, .count = 1};
-    batch.selection = plain(selection);
-    launch(*matrix.kernels, batch);
+  // Gives these neurons' values. They are those from `first` on in the selection's numbering.
+  void fire(const Neurons<Cuda>& neurons, const Selection<Cuda>& selection, int first, const Tensor<Cuda>& values) {
+    const bool skips = selection || neurons.activation.is_sparse() || neurons.floors != nullptr;
+    if (!skips && !is_wide() && neurons.up.kernels == neurons.gate.kernels) {
+      return launch(*neurons.gate.kernels,
+                    {.targets = {gate_of(neurons, values), up_of(neurons, values)}, .count = 2, .paired = true});
+    }
+    launch(*neurons.gate.kernels, {.targets = {gate_of(neurons, values)}, .count = 1, .selection = plain(selection)});
+    if (selection) gpu::clear_unselected(plain(values), plain(selection), first, stream_);
+    apply_up(neurons, values);
   }
 
-  // y += x * matrix, where x is zero outside the selection.
-  void accumulate(const Matrix<Cuda>& matrix, const Selection<Cuda>& selection, const Tensor<Cuda>& y) {
-    if (is_wide()) {
-      matrix.kernels->multiply_tiles({plain(matrix), nullptr, plain(y), gpu::Finish::add}, halves(), true, stream_);
-      return;
-    }
-    const int splits = std::clamp(matrix.rows / 64, 1, 64 / x_.rows());
+  // Only the gates of those whose value is not zero yet. Row i is the neuron names[i].
+  void open_gates(const Neurons<Cuda>& neurons, const std::int32_t* names, const Tensor<Cuda>& values) {
+    gpu::RowProduct product{.targets = {gate_of(neurons, values)}, .count = 1, .skips_zeros = true};
+    product.targets[0].neurons = names;
+    launch(*neurons.gate.kernels, product);
+  }
+
+  void apply_up(const Neurons<Cuda>& neurons, const Tensor<Cuda>& values) {
+    if (neurons.up) launch(*neurons.up.kernels, {.targets = {up_of(neurons, values)}, .count = 1, .skips_zeros = true});
+  }
+
+  // y += the neurons' output, given these as their values, which are zero outside the selection.
+  void add_output(const Neurons<Cuda>& neurons, const Selection<Cuda>& selection, const Tensor<Cuda>& y) {
+    const Matrix<Cuda>& down = neurons.down;
+    const gpu::Target target{plain(down), neurons.output_bias, plain(y), gpu::Finish::add};
+    if (!neurons.down_by_neuron) return launch(*down.kernels, {.targets = {target}, .count = 1});
+    if (is_wide()) return down.kernels->multiply_tiles({{target}, 1, halves(), /*by_neuron=*/true}, stream_);
+    const int splits = std::clamp(down.rows / 64, 1, 64 / x_.rows());
     const auto partials = arena_.tensor<Cuda>(x_.rows() * splits, y.columns());
-    matrix.kernels->accumulate_rows(plain(matrix), plain(x_), plain(selection), plain(partials), stream_);
-    gpu::add_partials(plain(partials), plain(y), stream_);
+    down.kernels->accumulate_rows(plain(down), plain(x_), plain(selection), plain(partials), stream_);
+    gpu::add_partials(plain(partials), neurons.output_bias, plain(y), stream_);
   }
 
  private:
-  void launch(const GpuKernels& kernels, gpu::RowProduct& batch) {
+  static gpu::Target gate_of(const Neurons<Cuda>& neurons, const Tensor<Cuda>& values) {
+    return {plain(neurons.gate),   neurons.gate_bias,  plain(values),
+            gpu::Finish::activate, neurons.activation, neurons.floors};
+  }
+
+  static gpu::Target up_of(const Neurons<Cuda>& neurons, const Tensor<Cuda>& values) {
+    return {plain(neurons.up), nullptr, plain(values), gpu::Finish::gate, neurons.activation};
+  }
+
+  // A selection only spares work, so the tensor cores ignore it.
+  void launch(const GpuKernels& kernels, gpu::RowProduct product) {
     if (is_wide()) {
-      for (const auto& target : std::span(batch.targets, batch.count))
-        kernels.multiply_tiles(target, halves(), false, stream_);
-      return;
+      gpu::TileProduct tiles{.count = product.count, .x = halves()};
+      std::ranges::copy(product.targets, tiles.targets);
+      return kernels.multiply_tiles(tiles, stream_);
     }
-    batch.x = plain(x_);
-    if (kernels.takes_int8) batch.rounded = bytes();
-    kernels.multiply_rows(batch, stream_);
+    product.x = plain(x_);
+    if (kernels.takes_int8) product.rounded = bytes();
+    kernels.multiply_rows(product, stream_);
   }
 
   gpu::Int8Rows bytes() {
     const bool fresh = !bytes_;
     if (fresh) {
       bytes_ = arena_.tensor<Cuda, std::int8_t>(x_.rows(), x_.columns());
-      scales_ = arena_.tensor<Cuda>(x_.rows(), x_.columns() / 32);
+      terms_ = arena_.tensor<Cuda, gpu::RunTerms>(x_.rows(), x_.columns() / 32);
     }
-    const gpu::Int8Rows rounded{plain(bytes_), plain(scales_)};
+    const gpu::Int8Rows rounded{plain(bytes_), plain(terms_)};
     if (fresh) gpu::round_to_int8(plain(x_), rounded, stream_);
     return rounded;
   }
@@ -100,7 +126,8 @@ class GpuOperand {
   Arena& arena_;
   gpu::Stream stream_;
   Tensor<Cuda, std::int8_t> bytes_;  // if it is narrow
-  Tensor<Cuda, Half> halves_;        // if it is wide
+  Tensor<Cuda, gpu::RunTerms> terms_;
+  Tensor<Cuda, Half> halves_;  // if it is wide
   Tensor<Cuda> scales_;
 };
 

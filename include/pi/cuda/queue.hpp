@@ -6,6 +6,7 @@
 #include <functional>
 #include <span>
 
+#include "pi/cuda/link.hpp"
 #include "pi/cuda/passes.hpp"
 
 namespace pi::inline PI_ISA {
@@ -15,7 +16,9 @@ class CudaQueue {
   using Ticket = detail::GpuPasses::Ticket;
 
   explicit CudaQueue(const Cuda& device, const QueueLimits& limits = {})
-      : scratch_([device](Bytes size) { return device.allocate(size); }, 2_MiB), passes_(device, scratch_) {
+      : scratch_([device](Bytes size) { return device.allocate(size); }, 2_MiB),
+        passes_(device, scratch_),
+        link_(device, limits, scratch_, stream()) {
     scratch_.take(limits.scratch);  // the arena keeps it
   }
   CudaQueue(const CudaQueue&) = delete;
@@ -30,8 +33,20 @@ class CudaQueue {
   int redone() const { return passes_.redone(); }
 
   Tensor<Cpu> run(std::span<const Row> rows, const std::function<Tensor<Cuda>()>& pass, bool repeatable) {
-    return passes_.run(rows, pass, repeatable);
+    try {
+      return passes_.run(rows, [&] { return link_.begin_pass(), pass(); }, repeatable);
+    } catch (...) {
+      link_.drain();
+      throw;
+    }
   }
+
+  // From the next pass on, each adds its times to these. Null stops that.
+  void time_stages(StageTimes* times) { passes_.clock().add_to(times); }
+  void enter(Stage stage) { passes_.clock().enter(stage, stream()); }
+
+  // For the library's own layers.
+  detail::GpuLink& link() { return link_; }
 
   Tensor<Cuda> tensor(int rows, int columns) { return scratch_.tensor<Cuda>(rows, columns); }
   Tensor<Cuda> feed(int columns, const Feed& fill) { return passes_.feed(passes_.header().row_count, columns, fill); }
@@ -48,8 +63,12 @@ class CudaQueue {
   }
 
   Tensor<Cuda> rms_norm(const Tensor<Cuda>& x, const float* gain, float epsilon) {
+    return layer_norm(x, gain, nullptr, epsilon);
+  }
+
+  Tensor<Cuda> layer_norm(const Tensor<Cuda>& x, const float* gain, const float* bias, float epsilon) {
     auto out = tensor(x.rows(), x.columns());
-    detail::gpu::rms_norm(detail::plain(x), gain, epsilon, detail::plain(out), stream());
+    detail::gpu::norm(detail::plain(x), gain, bias, epsilon, detail::plain(out), stream());
     return out;
   }
 
@@ -93,18 +112,10 @@ class CudaQueue {
 
   Tensor<Cuda> feed_forward(const Neurons<Cuda>& neurons, const Tensor<Cuda>& x, const Selection<Cuda>& selection,
                             const Tensor<Cuda>& y) {
-    using detail::gpu::Finish;
     auto values = tensor(x.rows(), neurons.count());
     if (x.rows() == 0) return values;
-    detail::GpuOperand input = operand(x);
-    input.multiply(neurons.gate, values, Finish::activate, neurons.activation, selection);
-    if (selection) detail::gpu::clear_unselected(detail::plain(values), detail::plain(selection), stream());
-    if (neurons.up) input.multiply(neurons.up, values, Finish::gate, neurons.activation, selection);
-    if (neurons.down_by_neuron) {
-      operand(values).accumulate(neurons.down, selection, y);
-    } else {
-      operand(values).multiply(neurons.down, y, Finish::add);
-    }
+    operand(x).fire(neurons, selection, 0, values);
+    operand(values).add_output(neurons, selection, y);
     return values;
   }
 
@@ -120,18 +131,25 @@ class CudaQueue {
   Tensor<Cuda> attend_to_cache(const Tensor<Cuda>& queries, const Heads& heads, const KeyValues& cache,
                                bool to_source) {
     using detail::plain;
-    const int blocks = queries.rows() * heads.count;
-    const int splits = std::clamp(std::min(512 / blocks, cache.slots / 128), 1, 16);
+    constexpr int enough_blocks = 256, least_slots = 64, most_splits = 32;
     auto out = tensor(queries.rows(), queries.columns());
-    const auto partials = tensor(splits > 1 ? blocks * splits : 0, heads.size + 2);
-    detail::gpu::attend(
-        {plain(queries), plain(out), passes_.header().rows, heads, cache, to_source, splits, plain(partials)},
-        stream());
+    detail::gpu::Attention work{plain(queries), plain(out), passes_.header().rows, heads, cache, to_source};
+    if (passes_.header().one_sequence) {
+      work.tokens_together = queries.rows();
+    } else {
+      const int room = 4096 / std::max(1, queries.rows() * heads.count);  // for partial sums
+      const int wanted = enough_blocks / std::max(1, work.query_tiles() * heads.key_count);
+      work.splits = std::clamp(std::min({wanted, room, cache.slots / least_slots}), 1, most_splits);
+    }
+    const auto partials = tensor(work.splits > 1 ? queries.rows() * heads.count * work.splits : 0, heads.size + 2);
+    work.partials = plain(partials);
+    detail::gpu::attend(work, stream());
     return out;
   }
 
   detail::Arena scratch_;
   detail::GpuPasses passes_;
+  detail::GpuLink link_;
 };
 
 static_assert(Device<Cuda>);

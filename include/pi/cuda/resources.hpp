@@ -30,9 +30,9 @@ using OwnedStream = Owned<gpu::Stream, gpu::destroy_stream>;
 using OwnedEvent = Owned<gpu::Event, gpu::destroy_event>;
 using OwnedGraph = Owned<gpu::Graph, gpu::destroy_graph>;
 
-inline OwnedStream make_stream() {
+inline OwnedStream make_stream(bool urgent = false) {
   gpu::Stream stream = nullptr;
-  check(gpu::create_stream(&stream), "making a stream");
+  check(gpu::create_stream(&stream, urgent), "making a stream");
   return OwnedStream(stream);
 }
 

@@ -42,6 +42,8 @@ struct AttentionWeights {
         inputs(read_inputs(in, fused)),
         output(in, "attn_output", {in.size("embedding_length"), query_width()}),
         cache(in.reserve_cache(key_width())) {
+    if (in.internals().cache_in_bytes && heads.size % 32 != 0)
+      in.refuse("an 8-bit cache needs heads whose size is a multiple of 32, not {}", heads.size);
     in.reserve_scratch("attention", 2 * query_width() + 2 * key_width());
   }
 
@@ -129,6 +131,7 @@ class Attention {
 
  private:
   void run(Step<D>& step, const Tensor<D>& y, const Tensor<D>& x, Heads heads) const {
+    step.enter(Stage::attention);
     const auto [queries, keys, values] = weights_.project(step, x);
     heads.frequencies = *frequencies_;
     if (query_gain_) heads.query_gain = *query_gain_, heads.key_gain = *key_gain_;
@@ -147,6 +150,7 @@ class CrossAttention {
 
   // In the source's pass: keeps the keys and values of `source` in its rows' slots.
   void store(Step<D>& step, const Tensor<D>& source) const {
+    step.enter(Stage::attention);
     const auto [keys, values] =
         Linear<Q, D>::template together<2>(step, source, {&weights_.inputs[1], &weights_.inputs[2]});
     step.queue().store_source(keys, values, weights_.heads, step.cache(weights_.cache));
@@ -154,6 +158,7 @@ class CrossAttention {
 
   // y += attention(x, the source)
   void add_to(Step<D>& step, const Tensor<D>& y, const Tensor<D>& x) const {
+    step.enter(Stage::attention);
     const Tensor<D> queries = weights_.inputs[0](step, x);
     weights_.output.add_to(step, y, step.queue().attend_to_source(queries, weights_.heads, step.cache(weights_.cache)));
   }

@@ -79,7 +79,10 @@ class OutputHead {
                 {vocabulary_size, width != 0 ? width : in.size("embedding_length"), Role::vocabulary}) {}
 
   // The logits of the rows that want them.
-  Tensor<D> operator()(Step<D>& step, const Tensor<D>& x) const { return linear_(step, step.queue().output_rows(x)); }
+  Tensor<D> operator()(Step<D>& step, const Tensor<D>& x) const {
+    step.enter(Stage::head);
+    return linear_(step, step.queue().output_rows(x));
+  }
 
  private:
   Linear<Q, D> linear_;

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "pi/core/slices.hpp"
 #include "pi/nn/stored_activation.hpp"
 
 namespace pi::inline PI_ISA {
@@ -27,6 +28,8 @@ struct FfnParts {
   std::string name;
   Neurons<D> hot;
   Neurons<Cpu> cold;
+  Neurons<D> mapped;                           // the cold ones again, if the device can fetch them
+  double cold_firing = 1;                      // the share of those that fire for a token
   std::vector<std::int32_t> order;             // the file's index of each neuron, hot ones first
   const std::int32_t* device_order = nullptr;  // null if that is the file's own order
 };
@@ -35,7 +38,7 @@ template <Quants Q, Device D>
 class FfnWeights {
  public:
   FfnWeights(const Loader<D>& in, const FfnOptions& options)
-      : name_(in.name("ffn")), activation_(read_activation(in, options.activation)) {
+      : name_(in.name("ffn")), activation_(read_activation(in, options.activation)), profile_(&in.internals().profile) {
     if (in.setting("expert_count", 0) > 1) in.refuse("a mixture of experts is not supported");
     const bool gated = options.gated;
     const int width = in.size("embedding_length"), count = in.size("feed_forward_length");
@@ -62,7 +65,8 @@ class FfnWeights {
     in.offer(group(in), in.has("ffn_rates") ? in.vector("ffn_rates", count) : std::vector<float>());
     in.internals().ffns[name_].activation = activation_;
     in.reserve_fixed(count * Bytes{sizeof(std::int32_t)});
-    for (const auto* bias : {&bias_, &output_bias_}) in.reserve_fixed(std::ssize(*bias) * Bytes{sizeof(float)});
+    for (const auto* values : {&floors_, &bias_, &bias_, &output_bias_})
+      in.reserve_fixed(std::ssize(*values) * Bytes{sizeof(float)});
     in.reserve_scratch("ffn", 2 * count + width);
   }
 
@@ -78,15 +82,20 @@ class FfnWeights {
       std::iota(order.begin(), order.end(), 0);
     }
     const auto hot = std::span(order).first(share.resident), cold = std::span(order).subspan(share.resident);
-    const std::span<const float> output_bias(output_bias_);
-    return {
-        name_,
-        {first.hot, up.hot, down.hot, by_neuron_, activation_, nullptr,
-         placer.template on_device<float>(picked(bias_, hot)), hot.empty() ? nullptr : placer.on_device(output_bias)},
-        {first.cold, up.cold, down.cold, by_neuron_, activation_, placer.template on_host<float>(picked(floors_, cold)),
-         placer.template on_host<float>(picked(bias_, cold)), hot.empty() ? placer.on_host(output_bias) : nullptr},
-        order,
-        placer.on_device(std::span(share.order))};
+    FfnParts<D> parts{.name = name_,
+                      .hot = {first.hot, up.hot, down.hot, by_neuron_, activation_},
+                      .cold = {first.cold, up.cold, down.cold, by_neuron_, activation_},
+                      .order = order,
+                      .device_order = placer.on_device(std::span(share.order))};
+    parts.hot.gate_bias = placer.template on_device<float>(picked(bias_, hot));
+    parts.cold.gate_bias = placer.template on_host<float>(picked(bias_, cold));
+    parts.cold.floors = placer.template on_host<float>(picked(floors_, cold));
+    parts.mapped = mapped(placer, parts, cold);
+    (hot.empty() ? parts.mapped : parts.hot).output_bias = placer.on_device(std::span(output_bias_));
+    if (hot.empty()) parts.cold.output_bias = placer.on_host(std::span(output_bias_));
+    if (const auto rates = profile_->find(name_); rates != profile_->end() && !cold.empty())
+      parts.cold_firing = as_array(std::span<const float>(picked(rates->second, cold))).mean();
+    return parts;
   }
 
  private:
@@ -95,6 +104,19 @@ class FfnWeights {
     std::vector<float> result(values.empty() ? 0 : neurons.size());
     for (std::size_t at = 0; at < result.size(); ++at) result[at] = values[neurons[at]];
     return result;
+  }
+
+  // All three matrices, or none.
+  Neurons<D> mapped(Placer<D>& placer, const FfnParts<D>& parts, std::span<const std::int32_t> cold) const {
+    const std::int32_t* order = advanced(parts.device_order, parts.hot.count());
+    const Neurons<D> neurons{placer.mapped(matrices_.front(), parts.cold.gate, order),
+                             placer.mapped(matrices_[1], parts.cold.up, order),
+                             placer.mapped(matrices_.back(), parts.cold.down, order),
+                             by_neuron_,
+                             activation_,
+                             placer.template on_device<float>(picked(floors_, cold)),
+                             placer.template on_device<float>(picked(bias_, cold))};
+    return neurons.gate && neurons.down && (neurons.up || !parts.cold.up) ? neurons : Neurons<D>();
   }
 
   WeightGroup group(const Loader<D>& in) const {
@@ -111,6 +133,7 @@ class FfnWeights {
 
   std::string name_;
   Activation activation_;
+  const Profile* profile_;            // final by the time of the commit
   std::vector<Weights<D>> matrices_;  // the gate if there is one, up, and down
   bool by_neuron_ = false;
   std::vector<float> floors_, bias_, output_bias_;

@@ -17,7 +17,7 @@ template <Quants Q, Device D>
 class HybridFFN {
   using Parts = detail::FfnParts<D>;
 
-  // What the CPU did, kept only for an observer.
+  // What the cold neurons did, kept only for an observer.
   struct ColdWork {
     Tensor<Cpu> values;
     std::int64_t computed = 0;
@@ -31,9 +31,15 @@ class HybridFFN {
     void add_to(Step<D>& step, const Tensor<D>& y) const {
       auto& queue = step.queue();
       Tensor<D> hot_values;
+      step.enter(Stage::hot);
       if (parts_->hot.count() > 0) hot_values = queue.feed_forward(parts_->hot, x_, hot_selection_, y);
-      if (ticket_) queue.join(*ticket_, y, Write::add);
-      if (step.instruments().observer) report(step, hot_values, y);
+      if (parts_->mapped.gate) step.enter(Stage::link);
+      const Tensor<D> fetched_values = detail::link_of(step).feed_forward(claim_, x_, y);
+      if (ticket_) step.enter(Stage::cpu), queue.join(*ticket_, y, Write::add);
+      if (!step.instruments().observer) return;
+      if (fetched_values)
+        *cold_work_ = {queue.download(fetched_values), count_chosen(step, cold_selection_, x_.rows(), claim_.count)};
+      report(step, hot_values, y);
     }
 
    private:
@@ -52,8 +58,7 @@ class HybridFFN {
                     cold > 0 ? cold_work_->computed : 0};
       if (hot > 0) {
         scatter(queue.download(hot_values), order.first(hot), firing.values);
-        firing.computed +=
-            count_chosen(hot_selection_ ? queue.download(hot_selection_) : Selection<Cpu>(), x_.rows(), hot);
+        firing.computed += count_chosen(step, hot_selection_, x_.rows(), hot);
       }
       if (cold > 0) scatter(cold_work_->values, order.subspan(hot), firing.values);
       step.instruments().observer(firing);
@@ -67,7 +72,8 @@ class HybridFFN {
 
     const Parts* parts_ = nullptr;
     Tensor<D> x_;
-    Selection<D> hot_selection_;
+    Selection<D> hot_selection_, cold_selection_;
+    detail::ClaimOf<D> claim_;
     std::optional<typename D::Queue::Ticket> ticket_;
     std::shared_ptr<ColdWork> cold_work_;
   };
@@ -75,7 +81,7 @@ class HybridFFN {
   explicit HybridFFN(const Loader<D>& in, const FfnOptions& options = {})
       : parts_(in.on_commit(detail::FfnWeights<Q, D>(in, options))) {}
 
-  // Hands the cold neurons to the CPU. What is enqueued before Pending::add_to() overlaps them, and must leave x alone.
+  // Sets the cold neurons going. What is enqueued before Pending::add_to() overlaps them, and must leave x alone.
   [[nodiscard]] Pending start(Step<D>& step, const Tensor<D>& x, Prediction<D> prediction = {}) const {
     const int hot = parts_->hot.count(), cold = parts_->cold.count();
     if (!step.predicts()) prediction = masked(step, x);
@@ -84,13 +90,7 @@ class HybridFFN {
     Pending pending;
     pending.parts_ = parts_.get();
     pending.x_ = x;
-    if (cold > 0) {
-      if (step.instruments().observer) pending.cold_work_ = std::make_shared<ColdWork>();
-      const Selection<D> chosen = prediction.cold_scores
-                                      ? step.queue().select(prediction.cold_scores, prediction.threshold, nullptr, cold)
-                                      : select(step, prediction, hot, cold);
-      pending.ticket_ = step.queue().start(x, chosen, x.columns(), cold_job(step, prediction, pending.cold_work_));
-    }
+    if (cold > 0) start_cold(step, prediction, pending);
     pending.hot_selection_ = select(step, prediction, 0, hot);
     return pending;
   }
@@ -101,6 +101,47 @@ class HybridFFN {
   }
 
  private:
+  // A long prompt's are all fetched by the device. Otherwise it takes its share, unless an observer wants to see them
+  // in one place, and the CPU has the rest.
+  void start_cold(Step<D>& step, Prediction<D> prediction, Pending& pending) const {
+    const Tensor<D>& x = pending.x_;
+    const int cold = parts_->cold.count();
+    auto&& link = detail::link_of(step);
+    Neurons<D> mapped = parts_->mapped;
+    if (!step.predicts()) mapped.floors = nullptr;
+    const bool predicted = prediction.scores || prediction.cold_scores || prediction.score_on_host;
+    const bool streams = link.streams(mapped, x.rows(), predicted ? 2 * parts_->cold_firing : 1);
+    if (streams && prediction.score_on_host) prediction.cold_scores = scores_from_host(step, x, prediction);
+    pending.cold_selection_ = prediction.cold_scores
+                                  ? step.queue().select(prediction.cold_scores, prediction.threshold, nullptr, cold)
+                                  : select(step, prediction, parts_->hot.count(), cold);
+    if (step.instruments().observer) pending.cold_work_ = std::make_shared<ColdWork>();
+    if (!streams && (pending.cold_work_ || prediction.score_on_host)) mapped = {};
+    pending.claim_ = streams ? link.claim_all(mapped, pending.cold_selection_)
+                             : link.claim(mapped, x.rows(), pending.cold_selection_);
+    const int first = pending.claim_.count;
+    if (first == cold) return;
+    Neurons<Cpu> rest = detail::slice_neurons(parts_->cold, first, cold - first);
+    if (!step.predicts()) rest.floors = nullptr;
+    step.enter(Stage::cpu);
+    pending.ticket_ =
+        step.queue().start(x, pending.claim_.left, x.columns(), cold_job(rest, prediction, pending.cold_work_));
+  }
+
+  Tensor<D> scores_from_host(Step<D>& step, const Tensor<D>& x, const Prediction<D>& prediction) const {
+    const Tensor<D> scores = step.queue().tensor(x.rows(), parts_->cold.count());
+    const HostJob job = [this, score = prediction.score_on_host, threshold = prediction.threshold](
+                            CpuQueue& host, const Tensor<Cpu>& input, const Selection<Cpu>& /*selection*/,
+                            const Tensor<Cpu>& out) {
+      const Tensor<Cpu> given = score(host, input);
+      check_shape(given, out.rows(), out.columns());
+      if (given) out.matrix() = given.matrix();
+      if (!given) out.matrix().setConstant(threshold);
+    };
+    step.queue().join(step.queue().start(x, {}, scores.columns(), job), scores, Write::replace);
+    return scores;
+  }
+
   template <class Side>
   void check_shape(const Tensor<Side>& scores, int rows, int columns) const {
     if (!scores || (scores.rows() == rows && scores.columns() == columns)) return;
@@ -109,6 +150,10 @@ class HybridFFN {
 
   static std::int64_t count_chosen(const Selection<Cpu>& selection, int rows, int neurons) {
     return selection ? selection.matrix().col(0).cast<std::int64_t>().sum() : std::int64_t{rows} * neurons;
+  }
+
+  static std::int64_t count_chosen(Step<D>& step, const Selection<D>& selection, int rows, int neurons) {
+    return count_chosen(selection ? step.queue().download(selection) : Selection<Cpu>(), rows, neurons);
   }
 
   Prediction<D> masked(Step<D>& step, const Tensor<D>& x) const {
@@ -126,9 +171,8 @@ class HybridFFN {
     return step.queue().select(scores, prediction.threshold, order != nullptr ? order + first : nullptr, count);
   }
 
-  HostJob cold_job(Step<D>& step, const Prediction<D>& prediction, const std::shared_ptr<ColdWork>& kept) const {
-    Neurons<Cpu> neurons = parts_->cold;
-    if (!step.predicts()) neurons.floors = nullptr;
+  HostJob cold_job(const Neurons<Cpu>& neurons, const Prediction<D>& prediction,
+                   const std::shared_ptr<ColdWork>& kept) const {
     return [=, this, score = prediction.score_on_host, threshold = prediction.threshold](
                CpuQueue& host, const Tensor<Cpu>& x, Selection<Cpu> chosen, const Tensor<Cpu>& out) {
       if (score) {

@@ -30,6 +30,7 @@ struct FfnFacts {
 struct Inventory {
   Checkpoint checkpoint;
   std::optional<Format> quant;
+  bool cache_in_bytes = false;
 
   std::set<std::string> used;  // tensors' names
   std::vector<StoredMatrix> matrices;

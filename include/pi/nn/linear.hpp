@@ -8,8 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "pi/core/slices.hpp"
+#include "pi/nn/link.hpp"
 #include "pi/nn/loader.hpp"
-#include "pi/nn/step.hpp"
 
 namespace pi::inline PI_ISA {
 
@@ -26,8 +27,8 @@ class Linear {
     in.reserve_scratch("product's input", weights.columns());
     parts_ = in.on_commit([weights, bias](Placer<D>& placer) {
       const Split<D> split = placer.split_rows(weights, placer.share(weights.name()));
-      const std::size_t hot = bias.empty() ? 0 : split.hot.rows;
-      return Parts{split, placer.on_device(std::span(bias).first(hot)), placer.on_host(std::span(bias).subspan(hot))};
+      return Parts{split, placer.mapped(weights, split.cold), placer.on_device(std::span(bias)),
+                   placer.on_host(std::span(bias))};
     });
   }
 
@@ -51,33 +52,46 @@ class Linear {
  private:
   struct Parts {
     Split<D> matrix;
-    const float* hot_bias = nullptr;
-    const float* cold_bias = nullptr;
+    Matrix<D> mapped;  // the cold rows again
+    const float* bias = nullptr;
+    const float* host_bias = nullptr;
   };
 
+  // Of each matrix, the first rows are the device's own, the next it fetches, and the CPU has the rest.
   template <std::size_t N>
   static void run(Step<D>& step, const Tensor<D>& x, const std::array<const Linear*, N>& layers,
                   const std::array<Tensor<D>, N>& outs, Write write) {
     if (x.rows() == 0) return;
     auto& queue = step.queue();
+    auto&& link = detail::link_of(step);
     std::array<std::optional<typename D::Queue::Ticket>, N> tickets;
-    std::array<Product<D>, N> products;
+    std::array<Product<D>, N> products, fetched;
+    std::array<Tensor<D>, N> rests;
     std::size_t count = 0;
     for (std::size_t i = 0; i < N; ++i) {
-      const Parts* parts = layers[i]->parts_.get();
-      const auto& [hot, cold] = parts->matrix;
-      if (hot) products[count++] = {hot, parts->hot_bias, outs[i].slice_columns(0, hot.rows), write};
-      if (!cold) continue;
-      tickets[i] =
-          queue.start(x, {}, cold.rows, [parts](CpuQueue& host, const auto& input, const auto&, const auto& out) {
-            host.multiply(std::array{Product<Cpu>{parts->matrix.cold, parts->cold_bias, out}}, input);
-          });
+      const auto& [matrix, mapped, bias, host_bias] = *layers[i]->parts_;
+      const int hot = matrix.hot.rows, claimed = link.claim(mapped, x.rows()), left = matrix.cold.rows - claimed;
+      if (hot > 0) products[count++] = {matrix.hot, bias, outs[i].slice_columns(0, hot), write};
+      fetched[i] = {detail::slice_rows(mapped, 0, claimed), detail::advanced(bias, hot),
+                    outs[i].slice_columns(hot, claimed), write};
+      if (left == 0) continue;
+      rests[i] = outs[i].slice_columns(hot + claimed, left);
+      tickets[i] = queue.start(
+          x, {}, left, job(detail::slice_rows(matrix.cold, claimed, left), detail::advanced(host_bias, hot + claimed)));
     }
     if (count > 0) queue.multiply(std::span<const Product<D>>(products).first(count), x);
-    for (std::size_t i = 0; i < N; ++i) {
-      const auto& [hot, cold] = layers[i]->parts_->matrix;
-      if (tickets[i]) queue.join(*tickets[i], outs[i].slice_columns(hot.rows, cold.rows), write);
+    for (const Product<D>& product : fetched) {
+      if (product.matrix) link.multiply(product, x);
     }
+    for (std::size_t i = 0; i < N; ++i) {
+      if (tickets[i]) queue.join(*tickets[i], rests[i], write);
+    }
+  }
+
+  static HostJob job(const Matrix<Cpu>& matrix, const float* bias) {
+    return [=](CpuQueue& host, const Tensor<Cpu>& x, const Selection<Cpu>& /*selection*/, const Tensor<Cpu>& out) {
+      host.multiply(std::array{Product<Cpu>{matrix, bias, out}}, x);
+    };
   }
 
   int rows_ = 0;

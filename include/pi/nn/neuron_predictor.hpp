@@ -44,6 +44,7 @@ class NeuronPredictor {
   // PowerInfer's predictors read the residual before its norm. Ours read what the FFN does.
   Prediction<D> operator()(Step<D>& step, const Tensor<D>& residual, const Tensor<D>& normalised) const {
     if (!step.predicts()) return {};
+    step.enter(Stage::predictor);
     if (network_) {
       const Tensor<D> hidden = network_->hidden(step, residual);
       step.queue().activate(hidden, {Activation::Kind::relu});

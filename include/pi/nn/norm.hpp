@@ -33,7 +33,10 @@ class RmsNorm {
     in.reserve_scratch("norm", 2 * in.size("embedding_length"));
   }
 
-  Tensor<D> operator()(Step<D>& step, const Tensor<D>& x) const { return step.queue().rms_norm(x, *gain_, epsilon_); }
+  Tensor<D> operator()(Step<D>& step, const Tensor<D>& x) const {
+    step.enter(Stage::other);
+    return step.queue().rms_norm(x, *gain_, epsilon_);
+  }
 
  private:
   static std::vector<float> read_gain(const Loader<D>& in, float factor) {
@@ -57,6 +60,7 @@ class LayerNorm {
   }
 
   Tensor<D> operator()(Step<D>& step, const Tensor<D>& x) const {
+    step.enter(Stage::other);
     return step.queue().layer_norm(x, *gain_, *bias_, epsilon_);
   }
 

@@ -1,6 +1,7 @@
 // The last step of loading: puts each declared matrix where the placement says, converting it on the way.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -51,8 +52,8 @@ struct Split {
 template <Device D>
 class Placer {
  public:
-  Placer(const D& device, const Checkpoint& source, Placement placement, Bytes size)
-      : host_(device.host()), source_(source), placement_(std::move(placement)), store_(device, size) {}
+  Placer(const D& device, const Checkpoint& source, Placement placement, Bytes size, bool pins = false)
+      : host_(device.host()), source_(source), placement_(std::move(placement)), pins_(pins), store_(device, size) {}
 
   const Share& share(const std::string& group) { return placement_[group]; }
 
@@ -68,6 +69,29 @@ class Placer {
   Split<D> split_columns(const Weights<D>& weights, int hot) {
     const WeightView& all = weights.stored_.view;
     return split(weights, all.slice_columns(0, hot), all.slice_columns(hot, all.columns - hot), {}, {});
+  }
+
+  // The cold part of these weights as the device's link reads it; empty if it cannot. If the part has an order, this
+  // is the same one on the device.
+  Matrix<D> mapped(const Weights<D>& weights, const Matrix<Cpu>& cold, const std::int32_t* order = nullptr) {
+    if constexpr (requires { store_.mapping_failure(); }) {
+      const int rows = cold.order != nullptr ? weights.rows() : cold.rows;
+      const WeightView view{weights.format(), cold.data, rows, cold.columns, cold.stride};
+      if (!pins_ || !cold || !owns_pages(view)) return {};
+      if (const Matrix<D> all = store_.map(weights.kernels_, view)) {
+        has_mapped_ = true;
+        return {all.kernels, all.data, cold.rows, all.columns, all.stride, cold.order != nullptr ? order : nullptr};
+      }
+    }
+    return {};
+  }
+
+  bool has_mapped() const { return has_mapped_; }
+
+  // Why some cold weights could not be mapped, if so.
+  const char* mapping_failure() const {
+    if constexpr (requires { store_.mapping_failure(); }) return store_.mapping_failure();
+    return nullptr;
   }
 
   // Only the rows after the share's resident ones, on one side.
@@ -98,6 +122,15 @@ class Placer {
  private:
   using Order = std::span<const std::int32_t>;
 
+  // Pinning takes whole pages, so it is not for memory that shares its pages with the rest of the heap.
+  bool owns_pages(const WeightView& view) const {
+    const auto holds = [&](std::span<const std::byte> all) {
+      return view.data >= all.data() && view.data < all.data() + all.size();
+    };
+    return std::ranges::any_of(source_.files, [&](const auto& file) { return holds(file->bytes()); }) ||
+           std::ranges::any_of(converted_, [&](const Buffer& buffer) { return buffer.get() == view.data; });
+  }
+
   Split<D> split(const Weights<D>& weights, const WeightView& hot, const WeightView& cold, Order hot_order,
                  Order cold_order) {
     return {place<D>(store_, weights.kernels_, weights.stored_, hot, hot_order),
@@ -115,7 +148,7 @@ class Placer {
     }
     const int rows = order.empty() ? part.rows : static_cast<int>(order.size());
     const Bytes stride = matrix.format.bytes(part.columns);
-    const Buffer converted = Cpu::allocate(rows * stride);
+    const Buffer converted = detail::allocate_pages(rows * stride);
     detail::convert_rows(matrix, part, order, matrix.format, {converted.get(), stride}, source_, *host_.pool());
     if (!Side::has_own_memory) converted_.push_back(converted);
     return store.place(kernels, {matrix.format, converted.get(), rows, part.columns, stride}, {});
@@ -124,9 +157,10 @@ class Placer {
   Cpu host_;
   const Checkpoint& source_;
   Placement placement_;
+  bool pins_, has_mapped_ = false;
+  std::vector<Buffer> converted_;  // outlives the store, which may have pinned it
   typename D::Store store_;
   Cpu::Store host_store_{host_, 0};
-  std::vector<Buffer> converted_;
 };
 
 }  // namespace pi::inline PI_ISA

@@ -27,11 +27,12 @@ using Observer = std::function<void(const Firing&)>;
 // ones too. With no scores, the FFN is dense.
 using Masker = std::function<Tensor<Cpu>(std::string_view name, const Tensor<Cpu>& input)>;
 
-// A step with any of these is never captured.
+// A step with any of the first three is never captured.
 struct Instruments {
   Observer observer;
-  Masker masker;       // in place of the model's own predictors and floors
-  bool dense = false;  // ignores those
+  Masker masker;                // in place of the model's own predictors and floors
+  bool dense = false;           // ignores those
+  StageTimes* times = nullptr;  // each pass adds to them
 
   bool any() const { return observer || masker || dense; }
 };
@@ -48,6 +49,11 @@ class Step {
   typename D::Queue& queue() const { return queue_; }
   const KeyValues& cache(int index) const { return caches_[index]; }
   const Instruments& instruments() const { return instruments_; }
+
+  // What is enqueued from now on belongs to this stage, if the pass is timed.
+  void enter(Stage stage) const {
+    if constexpr (requires { queue_.enter(stage); }) queue_.enter(stage);
+  }
 
   // Whether the model's own ways of skipping neurons apply.
   bool predicts() const { return !instruments_.dense && !instruments_.masker; }

@@ -28,6 +28,8 @@ struct MemoryPlan {
   Bytes cache = 0;    // of one session
   Bytes scratch = 0;  // the same
   Bytes for_weights = 0;
+  Bytes staging = 0;  // of one session, for cold weights that the GPU fetches
+  int sessions = 1;
 };
 
 inline MemoryPlan plan_for(const MemoryNeeds& needs, Bytes budget, int context, int pass_rows) {
@@ -63,6 +65,15 @@ inline MemoryPlan plan_memory(const MemoryNeeds& needs, Bytes budget, int contex
                 in_gibibytes(budget), plan.context, std::ceil(100 * in_gibibytes(budget - plan.for_weights)) / 100);
   }
   return plan;
+}
+
+// About a hundredth of the room, unless that would be missed: by a model that just fits, or by a very tight budget.
+inline void set_staging_aside(MemoryPlan& plan, const MemoryNeeds& needs) {
+  const Bytes each =
+      round_up(std::clamp(plan.for_weights / 96 / needs.sessions, 16_MiB, 256_MiB), 2 * MemoryPlan::page);
+  const Bytes all = each * needs.sessions, left = plan.for_weights - all;
+  if (plan.for_weights >= needs.weights ? left < needs.weights : left < 3 * all) return;
+  plan.staging = each, plan.sessions = needs.sessions, plan.for_weights = left;
 }
 
 }  // namespace pi::detail::inline PI_ISA

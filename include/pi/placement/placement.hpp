@@ -70,6 +70,7 @@ struct Machine {
   double gpu_bandwidth = 800e9;  // bytes a second
   double host_bandwidth = 50e9;
   double handoff_seconds = 20e-6;  // from the GPU to the CPU and back
+  double link_share = 0;           // of the host's bandwidth: what the GPU fetches while the CPU reads the rest
 };
 
 struct Costs {

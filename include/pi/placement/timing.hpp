@@ -59,7 +59,9 @@ inline double seconds_of(const WeightGroup& group, const Cut& cut, bool predicto
   const double hot = cut.hot_reads / machine.gpu_bandwidth;
   if (cut.resident == group.units) return hot;
   const double before = predictor_resident ? predictor / machine.gpu_bandwidth : 0;
-  const double cold = (cut.cold_reads + (predictor_resident ? 0 : predictor)) / machine.host_bandwidth;
+  const double on_host = predictor_resident ? 0 : predictor;  // which leaves the CPU alone with the layer
+  const double cold =
+      (cut.cold_reads + on_host) / machine.host_bandwidth / (on_host > 0 ? std::max(0.1, 1 - machine.link_share) : 1);
   return before + machine.handoff_seconds + std::max(hot, cold);
 }
 
@@ -79,7 +81,8 @@ inline Placed placed_by(const Placement& placement, const WeightGroup& group, co
 }
 
 inline void check_machine(const Machine& machine) {
-  const auto& [has_gpu, gpu, host, handoff] = machine;
+  const auto& [has_gpu, gpu, host, handoff, link] = machine;
+  if (!(link >= 0 && link <= 1)) throw Error("the link's share must be from 0 to 1, not {}", link);
   if (gpu > 0 && host > 0 && handoff >= 0 && std::isfinite(gpu + host + handoff)) return;
   throw Error("a machine cannot read {} and {} bytes a second, and hand off in {} seconds", gpu, host, handoff);
 }
@@ -90,7 +93,7 @@ inline Machine rounded(const Machine& machine) {
   const auto coarse = [](double value) { return std::exp2(std::round(std::log2(value))); };
   const double host = coarse(machine.host_bandwidth);
   return {machine.has_gpu, host * coarse(machine.gpu_bandwidth / machine.host_bandwidth), host,
-          coarse(machine.handoff_seconds * machine.host_bandwidth) / host};
+          coarse(machine.handoff_seconds * machine.host_bandwidth) / host, machine.link_share};
 }
 
 }  // namespace pi::detail::inline PI_ISA

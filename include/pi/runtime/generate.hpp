@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pi/core/stages.hpp"
 #include "pi/runtime/session.hpp"
 #include "pi/text/reply_stream.hpp"
 #include "pi/text/sampler.hpp"
@@ -44,18 +45,6 @@ using TextSink = std::function<void(std::string_view text)>;
 }  // namespace pi::inline PI_ISA
 
 namespace pi::detail::inline PI_ISA {
-
-class Stopwatch {
- public:
-  // The seconds since the last call.
-  double lap() {
-    const auto before = std::exchange(start_, std::chrono::steady_clock::now());
-    return std::chrono::duration<double>(start_ - before).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 // Embedding tables are often padded with rows that stand for no text.
 inline std::vector<Token> unwanted_tokens(const Tokenizer& tokenizer, int count, bool ignore_end) {

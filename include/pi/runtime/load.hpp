@@ -89,7 +89,8 @@ auto declare(const D& device, Checkpoint checkpoint, const LoadOptions& options)
   adapt<Stack>(checkpoint);
   if (!options.predictors.empty()) add_predictor_folder(checkpoint, options.predictors);
   if (options.sparse_threshold) checkpoint.metadata.set("powerinfer.sparse_threshold", *options.sparse_threshold);
-  const auto state = std::make_shared<LoadState<D>>(LoadState<D>{device, {std::move(checkpoint), options.quant}});
+  const auto state = std::make_shared<LoadState<D>>(
+      LoadState<D>{device, {std::move(checkpoint), options.quant, options.cache_in_bytes}});
   const auto model = std::make_shared<LoadedStack<Stack, D>>(state);
   Inventory& inventory = state->inventory;
   inventory.close();
@@ -141,19 +142,22 @@ Model load(const DeviceOf<Stack>& device, Checkpoint checkpoint, const Policy& p
   detail::plan(*model, options, gpu.budget, gpu.driver);
   if constexpr (D::has_own_memory) {
     const bool fits = inventory.costs.bytes() <= model->plan.for_weights;
+    inventory.costs.machine.link_share = options.link_share.value_or(0);
+    detail::check_machine(inventory.costs.machine);
     if (!fits) inventory.costs.machine = detail::rounded(detail::find_machine(device, *model, options));
   }
   detail::place(*model, policy, gpu);
 
   const Bytes resident = resident_bytes(model->placement, inventory.costs);
-  state->placer =
-      std::make_unique<Placer<D>>(device, inventory.checkpoint, model->placement, resident + inventory.fixed_bytes);
+  state->placer = std::make_unique<Placer<D>>(device, inventory.checkpoint, model->placement,
+                                              resident + inventory.fixed_bytes, detail::may_pin(*model));
   const auto commits = std::exchange(state->commits, {});
   for (std::size_t done = 0; done < commits.size(); ++done) {
     commits[done](*state->placer);
     detail::report(options.progress, "loading", done + 1, commits.size());
   }
   state->placer->finish();
+  detail::settle_lanes(*model, *state->placer);
   return Model(model);
 }
 

@@ -27,6 +27,12 @@ struct LoadOptions {
 
   std::filesystem::path predictors;       // one of PowerInfer's predictor repositories: model_0.pt and so on
   std::optional<float> sparse_threshold;  // for PowerInfer's predictors, in place of the one that came with them
+
+  // The share of the cold weights that the GPU fetches itself while generating; 0 leaves them all to the CPU. By
+  // default it is measured, if the model does not fit.
+  std::optional<double> link_share;
+  bool pin = true;              // cold weights in memory; otherwise the GPU fetches none, not even for a prompt
+  bool cache_in_bytes = false;  // keys and values in 8 bits, and not 16
 };
 
 }  // namespace pi::inline PI_ISA

@@ -1,6 +1,8 @@
 // The step of loading between declaring and committing: divides the budget, and has a policy place the weights.
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <limits>
 #include <string>
@@ -26,6 +28,7 @@ inline MemoryNeeds needs_of(const Inventory& inventory, const LoadOptions& optio
                     .cache_per_position = slot_bytes(inventory) * options.sequences,
                     .scratch_fixed = partial_sums + Bytes{sizeof(float)} * pass_outputs * inventory.vocabulary_size,
                     .sessions = options.sessions};
+  if (inventory.cache_in_bytes) needs.fixed += options.sessions * MemoryPlan::page;  // see cached_slots()
   for (const auto& [kind, bytes] : inventory.scratch_per_row) needs.scratch_per_row += bytes;
   return needs;
 }
@@ -45,6 +48,7 @@ inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, B
   MemoryNeeds needs = needs_of(model.inventory(), options);
   needs.taken = taken;
   model.plan = plan_memory(needs, budget, wanted, /*context_may_shrink=*/options.context == 0);
+  if (model.on_gpu && options.pin) set_staging_aside(model.plan, needs);
   model.slots = model.plan.context * options.sequences;
   if (model.plan.context < wanted) {
     model.notices.push_back(
@@ -67,6 +71,11 @@ Machine find_machine(const D& device, const LoadedModel& model, const LoadOption
   if constexpr (D::has_own_memory) {
     if (!options.gpu_bandwidth) machine.gpu_bandwidth = measure_bandwidth(device, format, model.plan.for_weights);
     if (!options.handoff_seconds) machine.handoff_seconds = measure_handoff(device);
+    if (model.plan.staging > 0 && options.link_share != 0) {
+      const Lanes lanes = measure_lanes(device, format, model.plan.staging, options.link_share);
+      machine.link_share = lanes.share;
+      if (!options.host_bandwidth && lanes.share > 0) machine.host_bandwidth = lanes.bandwidth;
+    }
   }
   machine.gpu_bandwidth = options.gpu_bandwidth.value_or(machine.gpu_bandwidth);
   machine.handoff_seconds = options.handoff_seconds.value_or(machine.handoff_seconds);
@@ -74,11 +83,33 @@ Machine find_machine(const D& device, const LoadedModel& model, const LoadOption
   return machine;
 }
 
+// Pinned pages cannot be swapped out or dropped, so some memory is always left.
+inline bool may_pin(const LoadedModel& model) {
+  return model.plan.staging > 0 && host_bytes(model) < ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 5 * 4;
+}
+
+// Once it is known what could be pinned.
+template <Device D>
+void settle_lanes(LoadedModel& model, const Placer<D>& placer) {
+  const double share = model.inventory().costs.machine.link_share;
+  if (model.plan.staging > 0 && (placer.mapping_failure() != nullptr || !may_pin(model))) {
+    model.notices.push_back(fmt::format("{} cold weights could be pinned ({}), so the CPU alone reads the rest",
+                                        placer.has_mapped() ? "only some" : "no",
+                                        may_pin(model) ? placer.mapping_failure() : "too little memory"));
+  }
+  if (!placer.has_mapped()) model.plan.staging = 0;
+  if (!placer.has_mapped()) return;
+  model.summary.push_back(fmt::format(
+      "link:  the GPU fetches {:.0f}% of the cold weights that a token needs, and all for a prompt; staging {}",
+      100 * share, format_bytes(model.plan.staging)));
+}
+
 template <PlacementPolicy Policy>
 void place(LoadedModel& model, const Policy& policy, const GpuFigures& gpu) {
   const Inventory& inventory = model.inventory();
   model.placement = policy(inventory.profile, inventory.costs, model.plan.for_weights);
   check_placement(model.placement, inventory.costs, model.plan.for_weights);
+  if (host_bytes(model) == 0) model.plan.for_weights += model.plan.sessions * std::exchange(model.plan.staging, 0);
   summarise(model, gpu);
   if (auto notice = host_memory_notice(host_bytes(model), available_host_memory())) model.notices.push_back(*notice);
 }

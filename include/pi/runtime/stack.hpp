@@ -27,9 +27,19 @@ bool takes_architecture(std::string_view name) {
   return true;
 }
 
+inline Format cache_format(const Inventory& inventory) {
+  return inventory.cache_in_bytes ? format_of<Q8_0> : format_of<F16>;
+}
+
 // The bytes of keys and values for one slot.
 inline Bytes slot_bytes(const Inventory& inventory) {
-  return 2 * Bytes{sizeof(Half)} * std::reduce(inventory.cache_widths.begin(), inventory.cache_widths.end(), Bytes{0});
+  return 2 * cache_format(inventory).bytes(
+                 std::reduce(inventory.cache_widths.begin(), inventory.cache_widths.end(), Bytes{0}));
+}
+
+// With scales between them, layers stay aligned only if the slots come in fours.
+inline int cached_slots(const Inventory& inventory, int slots) {
+  return inventory.cache_in_bytes ? round_up(slots, 4) : slots;
 }
 
 template <class Stack, Device D>
@@ -37,16 +47,21 @@ class StackRunner : public Runner {
  public:
   StackRunner(const Stack& stack, const D& device, const LoadedModel& model)
       : stack_(stack),
-        cache_memory_(device.allocate(model.slots * slot_bytes(model.inventory()))),
-        queue_(device, {model.plan.pass_rows, model.plan.scratch}) {
+        cache_memory_(device.allocate(cached_slots(model.inventory(), model.slots) * slot_bytes(model.inventory()))),
+        queue_(device, {model.plan.pass_rows, model.plan.scratch, model.plan.staging,
+                        model.inventory().costs.machine.link_share}) {
+    const Inventory& inventory = model.inventory();
+    const int slots = cached_slots(inventory, model.slots);
     auto* next = reinterpret_cast<Half*>(cache_memory_.get());
-    for (const Bytes width : model.inventory().cache_widths) {
-      caches_.push_back({next, next + width * model.slots, model.slots});
-      next += 2 * width * model.slots;
+    for (const Bytes width : inventory.cache_widths) {
+      const Bytes size = cache_format(inventory).bytes(width * slots) / Bytes{sizeof(Half)};
+      caches_.push_back({next, next + size, slots, inventory.cache_in_bytes});
+      next += 2 * size;
     }
   }
 
   Tensor<Cpu> run(std::span<const Row> rows, const Instruments& instruments) override {
+    if constexpr (requires { queue_.time_stages(nullptr); }) queue_.time_stages(instruments.times);
     const auto pass = [&] {
       Step<D> step(queue_, caches_, instruments, rows.front().entry);
       return stack_(step);

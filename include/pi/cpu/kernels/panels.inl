@@ -40,17 +40,17 @@ struct PanelGroup {
 static_assert(sizeof(PanelGroup) == 2 * lanes * sizeof(Unpacked::Block));
 
 // Writes [strips, groups], where a strip is 2 * lanes rows.
-PI_TARGET inline void pack_panel(Stage& stage, RowList rows, int columns, int parts, PanelGroup* panel) {
+PI_TARGET inline void pack_panel(Staging& stage, RowList rows, int columns, int parts, PanelGroup* panel) {
   const int groups = divide_up(columns, Unpacked::block_size), last = static_cast<int>(rows.size()) - 1;
-  for (int row = 0; row < round_up(last + 1, 2 * lanes); row += Stage::rows) {
+  for (int row = 0; row < round_up(last + 1, 2 * lanes); row += Staging::rows) {
     PanelGroup* to = panel + row / (2 * lanes) * groups;
-    for (int first = 0; first < columns; first += Stage::columns) {
-      const int count = std::min(columns - first, Stage::columns);
-      for (int r = 0; r < Stage::rows; ++r) {
-        stage.load(r, rows[std::min(row + r, last)], rows[std::min(row + r + Stage::rows, last)], first, count);
+    for (int first = 0; first < columns; first += Staging::columns) {
+      const int count = std::min(columns - first, Staging::columns);
+      for (int r = 0; r < Staging::rows; ++r) {
+        stage.load(r, rows[std::min(row + r, last)], rows[std::min(row + r + Staging::rows, last)], first, count);
       }
       for (int group = 0; group * Unpacked::block_size < count; ++group, ++to) {
-        transpose(stage.group(group), Stage::rows, 32 + 8 * parts,
+        transpose(stage.group(group), Staging::rows, 32 + 8 * parts,
                   {reinterpret_cast<float*>(to) + row % (2 * lanes), 2 * lanes});
       }
     }
@@ -104,7 +104,7 @@ PI_TARGET inline void multiply_tile(const PanelGroup* strip, int blocks, const I
 
 // Formats whose codes are summed alike share one copy of this.
 template <class Sum, int Parts>
-[[gnu::noinline]] PI_TARGET void panel_int8(Stage& stage, RowList rows, int columns, const Int8Rows& x, int tokens,
+[[gnu::noinline]] PI_TARGET void panel_int8(Staging& stage, RowList rows, int columns, const Int8Rows& x, int tokens,
                                             std::byte* scratch, float* out) {
   const int groups = divide_up(columns, Unpacked::block_size);
   const int strips = divide_up(static_cast<int>(rows.size()), 2 * lanes);

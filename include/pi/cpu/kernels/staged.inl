@@ -26,32 +26,32 @@ PI_TARGET void unpack(const std::byte* from, const std::byte* next, int count, U
   }
 }
 
-PI_TARGET inline void decode_staged(Stage& stage, const std::byte* row, int first, int count, float* out) {
+PI_TARGET inline void decode_staged(Staging& stage, const std::byte* row, int first, int count, float* out) {
   for (const int end = first + count; first < end; first += count, out += count) {
     const int skipped = first % stage.format().block_size;
-    count = std::min(end - first, Stage::columns - skipped);
+    count = std::min(end - first, Staging::columns - skipped);
     decode<Unpacked>(stage.load(0, row, row, first - skipped, skipped + count), skipped, count, out);
   }
 }
 
-PI_TARGET inline void dot_staged(Stage& stage, RowList rows, int columns, const float* x, float* out) {
+PI_TARGET inline void dot_staged(Staging& stage, RowList rows, int columns, const float* x, float* out) {
   const Prefetcher prefetcher(rows, stage.format().bytes(columns));
   for (std::size_t row = 0; row < rows.size(); ++row) {
     out[row] = 0;
-    for (int first = 0; first < columns; first += Stage::columns) {
-      const int count = std::min(columns - first, Stage::columns);
+    for (int first = 0; first < columns; first += Staging::columns) {
+      const int count = std::min(columns - first, Staging::columns);
       const std::byte* piece = stage.load(0, rows[row], prefetcher.after(row), first, count);
       out[row] += dot_row<Unpacked>(piece, piece, count, x + first);
     }
   }
 }
 
-PI_TARGET inline void accumulate_staged(Stage& stage, RowList rows, const float* weights, int columns, float* y) {
+PI_TARGET inline void accumulate_staged(Staging& stage, RowList rows, const float* weights, int columns, float* y) {
   const Prefetcher prefetcher(rows, stage.format().bytes(columns), 4);
   for (std::size_t row = 0; row < rows.size(); row += 4) {
     const std::size_t taken = std::min<std::size_t>(rows.size() - row, 4);
-    for (int first = 0; first < columns; first += Stage::columns) {
-      const int count = std::min(columns - first, Stage::columns);
+    for (int first = 0; first < columns; first += Staging::columns) {
+      const int count = std::min(columns - first, Staging::columns);
       const std::byte* pieces[4];
       for (std::size_t r = 0; r < taken; ++r) {
         pieces[r] = stage.load(static_cast<int>(r), rows[row + r], prefetcher.after(row + r), first, count);
@@ -61,9 +61,9 @@ PI_TARGET inline void accumulate_staged(Stage& stage, RowList rows, const float*
   }
 }
 
-// A kernel that takes a Stage, as a table's entry for a format.
+// A kernel that takes a Staging, as a table's entry for a format.
 template <class Q, auto Kernel, class... Arguments>
 void staged(Arguments... arguments) {
-  Stage stage(format_of<Q>, unpack<Q>);
+  Staging stage(format_of<Q>, unpack<Q>);
   Kernel(stage, arguments...);
 }

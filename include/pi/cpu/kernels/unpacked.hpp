@@ -25,11 +25,11 @@ struct Unpacked {
 using Unpack = void (*)(const std::byte* from, const std::byte* next, int count, Unpacked::Block* out);
 
 // Pieces of a few rows, unpacked into the first-level cache.
-class Stage {
+class Staging {
  public:
   static constexpr int rows = 8, groups = 8, columns = groups * Unpacked::block_size;
 
-  Stage(const Format& format, Unpack unpack) : format_(format), unpack_(unpack) {}
+  Staging(const Format& format, Unpack unpack) : format_(format), unpack_(unpack) {}
 
   const Format& format() const { return format_; }
 

@@ -9,30 +9,58 @@ namespace {
 
 constexpr int threads = 1024;
 
-__global__ void __launch_bounds__(threads) rms_norm_kernel(Floats x, const float* gain, float epsilon, Floats out) {
+// Every thread gets the mean of f over a row.
+template <class Function>
+__device__ float mean_of(const float* row, int columns, const Function& f) {
   using Reduce = cub::BlockReduce<float, threads>;
   __shared__ Reduce::TempStorage storage;
-  __shared__ float factor;
-  const float* row = x[blockIdx.x];
-  float squares = 0;
-  for (int i = threadIdx.x; i < x.columns; i += threads) squares += row[i] * row[i];
-  squares = Reduce(storage).Sum(squares);
-  if (threadIdx.x == 0) factor = rsqrtf(squares / static_cast<float>(x.columns) + epsilon);
+  __shared__ float mean;
+  float sum = 0;
+#pragma unroll 4
+  for (int i = threadIdx.x; i < columns; i += threads) sum += f(row[i]);
+  sum = Reduce(storage).Sum(sum);
+  if (threadIdx.x == 0) mean = sum / static_cast<float>(columns);
   __syncthreads();
-  for (int i = threadIdx.x; i < x.columns; i += threads) out[blockIdx.x][i] = row[i] * factor * gain[i];
+  return mean;
+}
+
+__global__ void __launch_bounds__(threads)
+    norm_kernel(Floats x, const float* gain, const float* bias, float epsilon, Floats out) {
+  if (blockIdx.x + threadIdx.x == 0) prefetch(gain, 4 * x.columns), prefetch(bias, 4 * x.columns);
+  take_turn();
+  const float* row = x[blockIdx.x];
+  const float centre = bias != nullptr ? mean_of(row, x.columns, [](float value) { return value; }) : 0;
+  const float factor =
+      rsqrtf(mean_of(row, x.columns, [&](float value) { return (value - centre) * (value - centre); }) + epsilon);
+  for (int first = threadIdx.x; first < x.columns; first += 4 * threads) {
+    float values[4];  // all are read before any is written, so the loads overlap
+#pragma unroll
+    for (int turn = 0; turn < 4; ++turn) {
+      const int i = min(first + turn * threads, x.columns - 1);
+      values[turn] = (row[i] - centre) * factor * gain[i] + (bias != nullptr ? bias[i] : 0);
+    }
+#pragma unroll
+    for (int turn = 0; turn < 4; ++turn) {
+      if (first + turn * threads < x.columns) out[blockIdx.x][first + turn * threads] = values[turn];
+    }
+  }
 }
 
 // Grid: spans of columns, rows.
 __global__ void standardize_kernel(Floats x, const float* mean, const float* scale, Floats out) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (i < out.columns) out[blockIdx.y][i] = i < x.columns ? (x[blockIdx.y][i] - mean[i]) * scale[i] : 0;
+  const float own_mean = i < x.columns ? mean[i] : 0, own_scale = i < x.columns ? scale[i] : 0;
+  take_turn();
+  if (i < out.columns) out[blockIdx.y][i] = i < x.columns ? (x[blockIdx.y][i] - own_mean) * own_scale : 0;
 }
 
 __global__ void activate_kernel(Floats x, Activation activation) {
+  take_turn();
   for (int i = threadIdx.x; i < x.columns; i += threads) x[blockIdx.x][i] = activation(x[blockIdx.x][i]);
 }
 
 __global__ void pick_rows_kernel(Floats x, const std::int32_t* indices, Floats out) {
+  take_turn();
   for (int i = threadIdx.x; i < x.columns; i += threads) out[blockIdx.x][i] = x[indices[blockIdx.x]][i];
 }
 
@@ -42,6 +70,7 @@ __global__ void __launch_bounds__(threads)
   constexpr int each = 8;
   using Scan = cub::BlockScan<int, threads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
+  take_turn();
   const int token = blockIdx.x, count = out.columns - 1;
   int total = 0;
   for (int start = 0; start < count; start += each * threads) {
@@ -63,9 +92,11 @@ __global__ void __launch_bounds__(threads)
 }
 
 // Grid: spans of neurons, tokens.
-__global__ void clear_unselected_kernel(Floats values, Lists selection) {
-  const int token = blockIdx.y, neuron = blockIdx.x * blockDim.x + threadIdx.x, count = selection[token][0];
-  if (neuron >= values.columns) return;
+__global__ void clear_unselected_kernel(Floats values, Lists selection, int first) {
+  take_turn();
+  const int token = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
+  if (column >= values.columns || values[token][column] == 0) return;
+  const int neuron = first + column, count = selection[token][0];
   int low = 0;
   for (int high = count; low < high;) {
     const int middle = (low + high) / 2;
@@ -75,33 +106,34 @@ __global__ void clear_unselected_kernel(Floats values, Lists selection) {
       high = middle;
     }
   }
-  if (low == count || listed(selection, token, low) != neuron) values[token][neuron] = 0;
+  if (low == count || listed(selection, token, low) != neuron) values[token][column] = 0;
 }
 
 }  // namespace
 
-void rms_norm(Floats x, const float* gain, float epsilon, Floats out, Stream stream) {
-  if (x.rows > 0) rms_norm_kernel<<<x.rows, threads, 0, stream>>>(x, gain, epsilon, out);
+void norm(Floats x, const float* gain, const float* bias, float epsilon, Floats out, Stream stream) {
+  enqueue<norm_kernel>(x.rows, threads, stream, x, gain, bias, epsilon, out);
 }
 
 void standardize(Floats x, const float* mean, const float* scale, Floats out, Stream stream) {
-  if (x.rows > 0) standardize_kernel<<<dim3(pieces(out.columns, 256), x.rows), 256, 0, stream>>>(x, mean, scale, out);
+  enqueue<standardize_kernel>(dim3(pieces(out.columns, 256), x.rows), 256, stream, x, mean, scale, out);
 }
 
 void activate(Floats x, Activation activation, Stream stream) {
-  if (x.rows > 0) activate_kernel<<<x.rows, threads, 0, stream>>>(x, activation);
+  enqueue<activate_kernel>(x.rows, threads, stream, x, activation);
 }
 
 void pick_rows(Floats x, const std::int32_t* indices, Floats out, Stream stream) {
-  if (out.rows > 0) pick_rows_kernel<<<out.rows, threads, 0, stream>>>(x, indices, out);
+  enqueue<pick_rows_kernel>(out.rows, threads, stream, x, indices, out);
 }
 
 void select(Floats scores, float threshold, const std::int32_t* indices, Lists out, Stream stream) {
-  if (out.rows > 0) select_kernel<<<out.rows, threads, 0, stream>>>(scores, threshold, indices, out);
+  enqueue<select_kernel>(out.rows, threads, stream, scores, threshold, indices, out);
 }
 
-void clear_unselected(Floats values, Lists selection, Stream stream) {
-  clear_unselected_kernel<<<dim3(pieces(values.columns, 256), values.rows), 256, 0, stream>>>(values, selection);
+void clear_unselected(Floats values, Lists selection, int first, Stream stream) {
+  enqueue<clear_unselected_kernel>(dim3(pieces(values.columns, 256), values.rows), 256, stream, values, selection,
+                                   first);
 }
 
 }  // namespace pi::detail::gpu

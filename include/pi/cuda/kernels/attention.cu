@@ -1,39 +1,18 @@
-// Attention over the F16 cache, in one pass with a running softmax. A row's slots can be split between blocks, so that
-// a single token still fills the GPU. Positions are read from device memory, so the grids never change.
+// Attention on the tensor cores, in one pass with a running softmax. A block takes 16 queries that share a key head:
+// the heads of one token's group, and, in a prompt, those of its neighbours. Its warps take turns along the slots, and
+// a single token's slots are split between blocks too. Positions are read from device memory, so grids never change.
+//
+// A dot product does not care for the order of its terms. So each lane loads 16 consecutive bytes of a key or a value
+// straight into its fragments, and the queries and the outputs are permuted to match.
 #include <cfloat>
 
-#include "pi/cuda/kernels/warp.cuh"
+#include "pi/cuda/kernels/cache.cuh"
+#include "pi/cuda/kernels/mma.cuh"
 
 namespace pi::detail::gpu {
 namespace {
 
-constexpr int threads = 128;
-
-template <class Arguments>
-__device__ __half* slot_of(const Arguments& a, Half* all, int head, int slot) {
-  return reinterpret_cast<__half*>(all) + (std::int64_t{head} * a.cache.slots + slot) * a.heads.size;
-}
-
-// Grid: query heads and then key heads, rows. A thread takes a pair of values.
-__global__ void rotate_and_store_kernel(const __grid_constant__ NewKeys a, int query_heads) {
-  const int token = blockIdx.y, pair = threadIdx.x, size = a.heads.size, key_head = blockIdx.x - query_heads;
-  const Row row = a.rows[token];
-  const bool neox = a.heads.rope == RopeStyle::neox;
-  const int first = neox ? pair : 2 * pair, second = neox ? pair + size / 2 : 2 * pair + 1;
-  float sine = 0, cosine = 1;
-  if (a.heads.rope != RopeStyle::none)
-    sincosf(static_cast<float>(row.position) * a.heads.frequencies[pair], &sine, &cosine);
-  float* head = key_head < 0 ? a.queries[token] + blockIdx.x * size : a.keys[token] + key_head * size;
-  const float x = head[first] * cosine - head[second] * sine, y = head[first] * sine + head[second] * cosine;
-  if (key_head < 0) {
-    head[first] = x, head[second] = y;
-    return;
-  }
-  __half *keys = slot_of(a, a.cache.keys, key_head, row.slot), *values = slot_of(a, a.cache.values, key_head, row.slot);
-  const float* value = a.values[token] + key_head * size;
-  keys[first] = __float2half(x), keys[second] = __float2half(y);
-  values[first] = __float2half(value[first]), values[second] = __float2half(value[second]);
-}
+constexpr int warps = 4, warp_slots = 16;
 
 // A softmax-weighted sum so far: sum / total, with both scaled by exp(-peak).
 struct Running {
@@ -47,91 +26,201 @@ struct Running {
   __device__ float mean() const { return total == 0 ? 0 : sum / total; }
 };
 
-// Grid: heads, rows, splits. A team of lanes, with 8 values each, takes a slot.
-__global__ void __launch_bounds__(threads) attend_kernel(const __grid_constant__ Attention a, int team_size) {
-  constexpr int in_flight = 4;
-  const int head = blockIdx.x, token = blockIdx.y, size = a.heads.size;
-  const int key_head = head / (a.heads.count / a.heads.key_count);
-  const int teams = threads / team_size, team = threadIdx.x / team_size, offset = threadIdx.x % team_size * 8;
-  const SlotRange visible = a.to_source ? a.rows[token].source : a.rows[token].visible;
-  const int own_slot = a.rows[token].slot;
-  const int length = max(in_flight * teams, pieces(visible.end - visible.begin, a.splits));
-  const int begin = visible.begin + blockIdx.z * length, end = min(visible.end, begin + length);
+struct Query {
+  int token, head;
+  bool exists;
+};
 
-  float query[8] = {}, sums[8] = {}, peak = -FLT_MAX, total = 0;
-  if (offset < size) load_floats(a.queries[token] + head * size + offset, query);
-  for (int first = begin; first < end; first += in_flight * teams) {
-    uint4 keys[in_flight], values[in_flight];
+// The index-th of this block's queries. Past the last one it repeats that.
+__device__ Query query_of(const Attention& a, int index) {
+  const int group = a.heads.count / a.heads.key_count, together = a.tokens_together * group;
+  const int tiles = pieces(together, attention_queries), wanted = blockIdx.x % tiles * attention_queries + index;
+  const int at = min(wanted, together - 1);
+  return {static_cast<int>(blockIdx.x) / tiles * a.tokens_together + at / group,
+          static_cast<int>(blockIdx.y) * group + at % group, wanted < together};
+}
+
+__device__ SlotRange slots_of(const Attention& a, int token) {
+  return a.heads.in_window(a.to_source ? a.rows[token].source : a.rows[token].visible);
+}
+
+__device__ int split_length(const Attention& a, SlotRange slots) {
+  return max(1, pieces(slots.end - slots.begin, a.splits * warps * warp_slots)) * warps * warp_slots;
+}
+
+__device__ float* partial_of(const Attention& a, int token, int head, int split) {
+  return a.partials[(token * a.heads.count + head) * a.splits + split];
+}
+
+// A warp's 16 queries and their sums, for heads of up to Size values. A lane has parts of two of them.
+template <int Size, bool InBytes>
+class QueryTile {
+ public:
+  __device__ explicit QueryTile(const Attention& a) : a_(a) {
 #pragma unroll
-    for (int turn = 0; turn < in_flight; ++turn) {
-      const int slot = min(first + turn * teams + team, end - 1), at = min(offset, size - 8);
-      keys[turn] = load<uint4>(slot_of(a, a.cache.keys, key_head, slot) + at);
-      values[turn] = load<uint4>(slot_of(a, a.cache.values, key_head, slot) + at);
-    }
+    for (int half = 0; half < 2; ++half) {
+      const Query query = query_of(a, line() + 8 * half);
+      seen_[half] = slots_of(a, query.token), heads_[half] = query.head, own_slots_[half] = a.rows[query.token].slot;
 #pragma unroll
-    for (int turn = 0; turn < in_flight; ++turn) {
-      float key[8], value[8], score = 0;
-      widen_halves(keys[turn], key), widen_halves(values[turn], value);
+      for (int part = 0; part < Size / 32; ++part) {
+        float values[8] = {};
+        const int at = 32 * part + 8 * place();
+        if (at < a.heads.size) read_floats(a.queries[query.token] + query.head * a.heads.size + at, values);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) score += query[i] * key[i];
-      score = warp_sum(score, team_size) * a.heads.scale;
-      const int slot = first + turn * teams + team;
-      if (slot >= end) continue;
-      if (a.heads.bias != nullptr) score += a.heads.bias_at(head, slot - own_slot);
-      const float raised = fmaxf(peak, score), kept = __expf(peak - raised), weight = __expf(score - raised);
-      peak = raised, total = total * kept + weight;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) sums[i] = sums[i] * kept + weight * value[i];
+        for (int i = 0; i < 4; ++i)
+          queries_[2 * part + i / 2][i % 2 * 2 + half] = pair_of_halves(values[2 * i], values[2 * i + 1]);
+      }
     }
   }
 
-  __shared__ float peaks[threads], totals[threads], all_sums[threads * 8];
-  if (offset == 0) peaks[team] = peak, totals[team] = total;
+  // From the first slot that any query sees to the last.
+  __device__ SlotRange all_slots() const {
+    return {-static_cast<int>(warp_max(-min(seen_[0].begin, seen_[1].begin))),
+            static_cast<int>(warp_max(max(seen_[0].end, seen_[1].end)))};
+  }
+
+  // The 16 slots from `first` on, of which those before `end` have been written.
+  __device__ void attend(int first, int end) {
+    const CachedHead cached_keys(a_.cache, a_.cache.keys, a_.heads, blockIdx.y);
+    const CachedHead cached_values(a_.cache, a_.cache.values, a_.heads, blockIdx.y);
+    const int last_eight = a_.heads.size - 8;
+    Words keys[Size / 32][2], values[Size / 64][4];
 #pragma unroll
-  for (int i = 0; i < 8; ++i) all_sums[threadIdx.x * 8 + i] = sums[i];
-  __syncthreads();
-  for (int i = threadIdx.x; i < size; i += threads) {
-    Running all;
-    for (int other = 0; other < teams; ++other)
-      all.merge(peaks[other], totals[other], all_sums[other * team_size * 8 + i]);
-    if (a.splits == 1) {
-      a.out[token][head * size + i] = all.mean();
-      continue;
+    for (int i = 0; i < Size / 16; ++i) {
+      const int key_slot = first + i % 2 * 8 + line(), value_slot = first + slot_in_lane(i % 4);
+      keys[i / 2][i % 2] =
+          cached_keys.read_eight<InBytes>(min(key_slot, end - 1), min(i / 2 * 32 + 8 * place(), last_eight));
+      values[i / 4][i % 4] =
+          cached_values.read_eight<InBytes>(min(value_slot, end - 1), min(i / 4 * 64 + 8 * line(), last_eight));
     }
-    float* partial = a.partials[(token * a.heads.count + head) * a.splits + blockIdx.z];
-    partial[i] = all.sum;
-    if (i == 0) partial[size] = all.peak, partial[size + 1] = all.total;
+
+    float scores[2][4] = {};
+#pragma unroll
+    for (int i = 0; i < Size / 8; ++i) {
+      const int step = i / 2;
+      const Words& key = keys[step / 2][i % 2];
+      multiply_add(scores[i % 2], queries_[step], key[step % 2 * 2], key[step % 2 * 2 + 1]);
+    }
+
+    const Words weights = weigh(scores, first, end);
+#pragma unroll
+    for (int i = 0; i < Size / 8; ++i) {
+      const Words(&four)[4] = values[i / 8];
+      const int word = i % 8 / 2, halves = i % 2 == 0 ? 0x5410 : 0x7632;
+      multiply_add(sums_[i], weights, __byte_perm(four[0][word], four[1][word], halves),
+                   __byte_perm(four[2][word], four[3][word], halves));
+    }
+  }
+
+  // Of the first eight queries, or of the others: a row of sums for each, and then its peak and total.
+  __device__ void store(int half, float (&rows)[8][Size + 2]) const {
+    const float total = warp_sum(totals_[half], 4);
+    if (place() == 0) rows[line()][Size] = peaks_[half], rows[line()][Size + 1] = total;
+#pragma unroll
+    for (int i = 0; i < Size / 4; ++i)
+      rows[line()][i / 16 * 64 + 16 * place() + i % 2 * 8 + i / 2 % 8] = sums_[i / 2][2 * half + i % 2];
+  }
+
+ private:
+  // The lane's row in a fragment's square, and its place in that row.
+  __device__ static int line() { return threadIdx.x / 4; }
+  __device__ static int place() { return threadIdx.x % 4; }
+  __device__ static int slot_in_lane(int index) { return index / 2 * 8 + 2 * place() + index % 2; }
+
+  // Turns scores into weights, and brings the sums so far to their scale.
+  __device__ Words weigh(const float (&scores)[2][4], int first, int end) {
+    Words weights;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float own[4], peak = peaks_[half];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int slot = first + slot_in_lane(i);
+        own[i] = scores[i / 2][2 * half + i % 2] * a_.heads.scale;
+        if (a_.heads.bias != nullptr) own[i] += a_.heads.bias_at(heads_[half], slot - own_slots_[half]);
+        if (slot < seen_[half].begin || slot >= min(end, seen_[half].end)) own[i] = -INFINITY;
+        peak = fmaxf(peak, own[i]);
+      }
+      peak = warp_max(peak, 4);
+      const float kept = __expf(peaks_[half] - peak);
+      peaks_[half] = peak, totals_[half] *= kept;
+#pragma unroll
+      for (float& weight : own) weight = __expf(weight - peak), totals_[half] += weight;
+#pragma unroll
+      for (int i = 0; i < Size / 4; ++i) sums_[i / 2][2 * half + i % 2] *= kept;
+      weights[half] = pair_of_halves(own[0], own[1]), weights[2 + half] = pair_of_halves(own[2], own[3]);
+    }
+    return weights;
+  }
+
+  const Attention& a_;
+  SlotRange seen_[2];
+  int heads_[2], own_slots_[2];
+  Words queries_[Size / 16];
+  float sums_[Size / 8][4] = {}, peaks_[2] = {-FLT_MAX, -FLT_MAX}, totals_[2] = {};
+};
+
+// Grid: tiles of queries, key heads, splits.
+template <int Size, bool InBytes>
+__global__ void __launch_bounds__(warps* warp_size) attend_kernel(const __grid_constant__ Attention a) {
+  take_turn();
+  QueryTile<Size, InBytes> tile(a);
+  const SlotRange all = tile.all_slots();
+  const int length = split_length(a, all), begin = all.begin + blockIdx.z * length, end = min(all.end, begin + length);
+  if (begin >= end && a.splits > 1) return;
+  for (int first = begin + threadIdx.y * warp_slots; first < end; first += warps * warp_slots) tile.attend(first, end);
+
+  __shared__ float parts[warps][8][Size + 2];
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (!query_of(a, 8 * half).exists) return;
+    __syncthreads();
+    tile.store(half, parts[threadIdx.y]);
+    __syncthreads();
+    for (int line = threadIdx.y; line < 8; line += warps) {
+      const Query query = query_of(a, 8 * half + line);
+      for (int i = threadIdx.x; query.exists && i < a.heads.size; i += warp_size) {
+        Running merged;
+        for (const auto& part : parts) merged.merge(part[line][Size], part[line][Size + 1], part[line][i]);
+        if (a.splits == 1) {
+          a.out[query.token][query.head * a.heads.size + i] = merged.mean();
+          continue;
+        }
+        float* partial = partial_of(a, query.token, query.head, blockIdx.z);
+        partial[i] = merged.sum;
+        if (i == 0) partial[a.heads.size] = merged.peak, partial[a.heads.size + 1] = merged.total;
+      }
+    }
   }
 }
 
 // Grid: heads, rows.
 __global__ void merge_splits_kernel(const __grid_constant__ Attention a) {
+  take_turn();
   const int head = blockIdx.x, token = blockIdx.y, size = a.heads.size;
-  Running all;
+  const SlotRange slots = slots_of(a, token);
+  const int used = pieces(slots.end - slots.begin, split_length(a, slots));
+  Running merged;
 #pragma unroll 8
-  for (int split = 0; split < a.splits; ++split) {
-    const float* partial = a.partials[(token * a.heads.count + head) * a.splits + split];
-    all.merge(partial[size], partial[size + 1], partial[threadIdx.x]);
+  for (int split = 0; split < used; ++split) {
+    const float* partial = partial_of(a, token, head, split);
+    merged.merge(partial[size], partial[size + 1], partial[threadIdx.x]);
   }
-  a.out[token][head * size + threadIdx.x] = all.mean();
+  a.out[token][head * size + threadIdx.x] = merged.mean();
+}
+
+template <int Size>
+void attend_with(const Attention& a, Stream stream) {
+  const dim3 grid(a.query_tiles(), a.heads.key_count, a.splits), block(warp_size, warps);
+  if (a.cache.in_bytes) return enqueue<attend_kernel<Size, true>>(grid, block, stream, a);
+  enqueue<attend_kernel<Size, false>>(grid, block, stream, a);
 }
 
 }  // namespace
 
-void rotate_and_store(const NewKeys& new_keys, Stream stream) {
-  const Heads& heads = new_keys.heads;
-  const int query_heads = new_keys.queries.data != nullptr ? heads.count : 0;
-  const dim3 grid(query_heads + heads.key_count, new_keys.keys.rows);
-  rotate_and_store_kernel<<<grid, heads.size / 2, 0, stream>>>(new_keys, query_heads);
-}
-
-void attend(const Attention& attention, Stream stream) {
-  const Heads& heads = attention.heads;
-  const int rows = attention.queries.rows;
-  int team_size = 1;
-  while (team_size * 8 < heads.size) team_size *= 2;
-  attend_kernel<<<dim3(heads.count, rows, attention.splits), threads, 0, stream>>>(attention, team_size);
-  if (attention.splits > 1) merge_splits_kernel<<<dim3(heads.count, rows), heads.size, 0, stream>>>(attention);
+void attend(const Attention& a, Stream stream) {
+  (a.heads.size <= 64 ? attend_with<64> : a.heads.size <= 128 ? attend_with<128> : attend_with<256>)(a, stream);
+  if (a.splits > 1) enqueue<merge_splits_kernel>(dim3(a.heads.count, a.queries.rows), a.heads.size, stream, a);
 }
 
 }  // namespace pi::detail::gpu

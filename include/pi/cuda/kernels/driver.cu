@@ -102,7 +102,17 @@ Status allocate_mapped(std::size_t size, void** memory) {
 }
 void release_mapped(void* memory) { status(cudaFreeHost(memory)); }
 
-Status create_stream(Stream* stream) { return status(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking)); }
+Status pin(const void* memory, std::size_t size) {
+  if (attribute(cudaDevAttrCanUseHostPointerForRegisteredMem) == 0) return "the GPU would see it at another address";
+  return status(cudaHostRegister(const_cast<void*>(memory), size, cudaHostRegisterMapped | cudaHostRegisterReadOnly));
+}
+void unpin(const void* memory) { status(cudaHostUnregister(const_cast<void*>(memory))); }
+
+Status create_stream(Stream* stream, bool urgent) {
+  int least = 0, most = 0;
+  if (const Status failure = status(cudaDeviceGetStreamPriorityRange(&least, &most))) return failure;
+  return status(cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, urgent ? most : least));
+}
 void destroy_stream(Stream stream) { status(cudaStreamDestroy(stream)); }
 
 Status upload(void* to, const void* from, std::size_t size, Stream stream) {
@@ -123,6 +133,7 @@ Status create_event(Event* event) { return status(cudaEventCreateWithFlags(event
 void destroy_event(Event event) { status(cudaEventDestroy(event)); }
 Status record(Event event, Stream stream) { return status(cudaEventRecord(event, stream)); }
 Status await(Event event) { return status(cudaEventSynchronize(event)); }
+Status follow(Event event, Stream stream) { return status(cudaStreamWaitEvent(stream, event)); }
 
 // Relaxed, so that this thread and others may still allocate.
 Status begin_capture(Stream stream) { return status(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed)); }
@@ -130,7 +141,9 @@ Status begin_capture(Stream stream) { return status(cudaStreamBeginCapture(strea
 Status end_capture(Stream stream, Graph* graph) {
   cudaGraph_t captured = nullptr;
   if (const Status failure = status(cudaStreamEndCapture(stream, &captured))) return failure;
-  const Status result = graph != nullptr ? status(cudaGraphInstantiateWithFlags(graph, captured, 0)) : nullptr;
+  const Status result =
+      graph != nullptr ? status(cudaGraphInstantiateWithFlags(graph, captured, cudaGraphInstantiateFlagUseNodePriority))
+                       : nullptr;
   cudaGraphDestroy(captured);
   return result;
 }

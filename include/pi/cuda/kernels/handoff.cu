@@ -12,12 +12,27 @@ constexpr int threads = 1024;
 
 using Flag = cuda::atomic_ref<std::int32_t, cuda::thread_scope_system>;
 
+// Several loads are under way at once.
+template <class T>
+__device__ void copy_words(const T* from, T* to, int count) {
+  constexpr int in_flight = 8;
+  for (int first = threadIdx.x; first < count; first += in_flight * threads) {
+    T words[in_flight];
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) words[i] = from[min(first + i * threads, count - 1)];
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      if (first + i * threads < count) to[first + i * threads] = words[i];
+    }
+  }
+}
+
 // With a mailbox there is one block, so that one barrier covers all that the post announces.
 __global__ void send_kernel(Floats x, Lists selection, Floats host_x, Lists host_selection, Turn turn) {
+  take_turn();
   for (int token = blockIdx.x; token < x.rows; token += gridDim.x) {
-    for (int i = threadIdx.x; i < x.columns; i += threads) host_x[token][i] = x[token][i];
-    const int words = 1 + listed_count(selection, token, -1);
-    for (int i = threadIdx.x; i < words; i += threads) host_selection[token][i] = selection[token][i];
+    copy_words(x[token], host_x[token], x.columns);
+    copy_words(selection[token], host_selection[token], 1 + listed_count(selection, token, -1));
   }
   if (turn.mailbox == nullptr) return;
   __syncthreads();
@@ -36,12 +51,15 @@ __device__ void wait_for(const Turn& turn) {
   }
 }
 
-// Grid: spans of columns, spans of rows.
+// Grid: spans of columns, spans of rows. Later kernels start only after the wait, so the link's lane has room
+// meanwhile.
 __global__ void receive_kernel(Floats from, Floats to, bool add, Turn turn) {
+  await_inputs();
   if (turn.mailbox != nullptr) {
     if (threadIdx.x == 0) wait_for(turn);
     __syncthreads();
   }
+  let_next_start();
   const int column = blockIdx.x * threads + threadIdx.x;
   for (int row = blockIdx.y; row < to.rows && column < to.columns; row += gridDim.y) {
     const float value = __ldcv(from[row] + column);  // not from any cache
@@ -49,17 +67,26 @@ __global__ void receive_kernel(Floats from, Floats to, bool add, Turn turn) {
   }
 }
 
+__global__ void stamp_kernel(std::int64_t* time) {
+  take_turn();
+  *time = cuda::std::chrono::duration_cast<cuda::std::chrono::nanoseconds>(
+              cuda::std::chrono::system_clock::now().time_since_epoch())
+              .count();
+}
+
 }  // namespace
+
+void stamp(std::int64_t* time, Stream stream) { enqueue<stamp_kernel>(1, 1, stream, time); }
 
 void send(Floats x, Lists selection, Floats host_x, Lists host_selection, const Turn& turn, Stream stream) {
   const int blocks = turn.mailbox != nullptr ? 1 : std::max(x.rows, 1);
-  send_kernel<<<blocks, threads, 0, stream>>>(x, selection, host_x, host_selection, turn);
+  enqueue<send_kernel>(blocks, threads, stream, x, selection, host_x, host_selection, turn);
 }
 
 void receive(Floats from, Floats to, bool add, const Turn& turn, Stream stream) {
   if (to.rows == 0) return;
   const dim3 grid(pieces(to.columns, threads), std::min(to.rows, turn.mailbox != nullptr ? 4 : 1024));
-  receive_kernel<<<grid, threads, 0, stream>>>(from, to, add, turn);
+  enqueue<receive_kernel>(grid, threads, stream, from, to, add, turn);
 }
 
 }  // namespace pi::detail::gpu

@@ -1,6 +1,7 @@
-// Compiles rows.cuh for the built-in formats, with the steps before and after it.
+// Compiles rows.cuh and accumulate.cuh for the built-in formats, with the steps before and after them.
 #include <cfloat>
 
+#include "pi/cuda/kernels/accumulate.cuh"
 #include "pi/cuda/kernels/rows.cuh"
 
 namespace pi::detail::gpu {
@@ -8,31 +9,43 @@ namespace {
 
 // A warp for each 32 values.
 __global__ void round_to_int8_kernel(Floats x, Int8Rows out) {
+  take_turn();
   const int token = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
   if (column >= x.columns) return;
-  const float value = x[token][column], scale = fmaxf(warp_max(fabsf(value)) / 127, FLT_MIN);
+  const float value = x[token][column], peak = warp_max(fabsf(value));
   const bool damaged = __any_sync(whole_warp, isnan(value));  // which rounding would hide
-  out.values[token][column] = static_cast<std::int8_t>(__float2int_rn(value / scale));
-  if (column % warp_size == 0) out.scales[token][column / warp_size] = damaged ? NAN : scale;
+  const float scale = damaged ? NAN : fmaxf(peak / 127, FLT_MIN), rounded = rintf(value / scale);
+  out.values[token][column] = static_cast<std::int8_t>(rounded);
+  const float own = warp_sum(rounded, 16), other = __shfl_xor_sync(whole_warp, own, 16);
+  if (column % warp_size == 0)
+    out.terms[token][column / warp_size] = {scale, scale * (own + other), {scale * own, scale * other}};
 }
 
-__global__ void add_partials_kernel(Floats partials, Floats y) {
-  const int token = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x, splits = partials.rows / y.rows;
-  if (column >= y.columns) return;
+// Grid: spans of 32 columns, tokens. Each row of the block sums some of the splits.
+__global__ void add_partials_kernel(Floats partials, const float* bias, Floats y) {
+  __shared__ float parts[8][warp_size];
+  take_turn();
+  const int token = blockIdx.y, column = blockIdx.x * warp_size + threadIdx.x, splits = partials.rows / y.rows;
   float total = 0;
-#pragma unroll 16
-  for (int split = 0; split < splits; ++split) total += partials[token * splits + split][column];
-  y[token][column] += total;
+#pragma unroll 8
+  for (int split = threadIdx.y; split < splits; split += 8)
+    total += partials[token * splits + split][min(column, y.columns - 1)];
+  parts[threadIdx.y][threadIdx.x] = total;
+  __syncthreads();
+  if (threadIdx.y > 0 || column >= y.columns) return;
+  for (int part = 1; part < 8; ++part) total += parts[part][threadIdx.x];
+  atomicAdd(&y[token][column], bias != nullptr ? total + bias[column] : total);
 }
 
 }  // namespace
 
 void round_to_int8(Floats x, const Int8Rows& out, Stream stream) {
-  round_to_int8_kernel<<<dim3(pieces(x.columns, 256), x.rows), 256, 0, stream>>>(x, out);
+  enqueue<round_to_int8_kernel>(dim3(pieces(x.columns, 256), x.rows), 256, stream, x, out);
 }
 
-void add_partials(Floats partials, Floats y, Stream stream) {
-  add_partials_kernel<<<dim3(pieces(y.columns, 64), y.rows), 64, 0, stream>>>(partials, y);
+void add_partials(Floats partials, const float* bias, Floats y, Stream stream) {
+  enqueue<add_partials_kernel>(dim3(pieces(y.columns, warp_size), y.rows), dim3(warp_size, 8), stream, partials, bias,
+                               y);
 }
 
 #define PI_INSTANTIATE(Q)                                    \

@@ -1,4 +1,5 @@
-// Products for a few tokens, which are bound by memory: dense and listed rows, and the sum of weighted rows.
+// Products for a few tokens, which are bound by memory. A block takes four rows at a time, so that each part of the
+// input is read once for all four.
 #pragma once
 
 #include <algorithm>
@@ -7,54 +8,118 @@
 
 namespace pi::detail::gpu {
 
-inline constexpr int row_warps = 4;
+inline constexpr int rows_at_once = 4;
+inline constexpr int most_row_threads = 256;
 
-template <class Q>
-__device__ inline float dot_run(const RowProduct& product, const std::byte* row, int token, int run) {
-  float sum = 0;
-  if constexpr (takes_int8<Q>) {
-    const ByteRun weights = Reader<Q>::unpack(row, product.x.columns, run);
+// The part of a token's input that meets one run.
+struct FloatInput {
+  float values[8];
+
+  __device__ FloatInput(const RowProduct& product, int token, int run) {
+    read_floats(product.x[token] + 8 * run, values);
+  }
+
+  __device__ float add_product(float sum, const EightFloats& weights) const {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      unsigned x[4];
-      load_words(product.rounded.values[token], 2 * run + half, x);
+    for (int i = 0; i < 8; ++i) sum += weights.at[i] * values[i];
+    return sum;
+  }
+};
+
+struct Int8Input {
+  Words halves[2];
+  RunTerms terms;
+
+  __device__ Int8Input(const RowProduct& product, int token, int run)
+      : halves{read_words(product.rounded.values[token], 2 * run),
+               read_words(product.rounded.values[token], 2 * run + 1)},
+        terms(bits_as<RunTerms>(read_words(product.rounded.terms[token], run))) {}
+
+  template <int Parts, bool Signed>
+  __device__ float add_product(float sum, const Codes<Parts, Signed>& weights) const {
+#pragma unroll
+    for (int part = 0; part < Parts; ++part) {
       int whole = 0;
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        whole = __dp4a(static_cast<int>(weights.words[4 * half + i]), static_cast<int>(x[i]), whole);
-      sum += weights.scales[half] * static_cast<float>(whole);
+      for (int i = part * 8 / Parts; i < (part + 1) * 8 / Parts; ++i)
+        whole = __dp4a(static_cast<int>(weights.words[i]), static_cast<int>(halves[i / 4][i % 4]), whole);
+      sum += weights.scales[part] * (terms.scale * static_cast<float>(whole));
+      if constexpr (!Signed) sum += weights.offsets[part] * (Parts == 1 ? terms.sum : terms.half_sums[part]);
     }
-    sum *= load<float>(product.rounded.scales[token], run);
-  } else {
-    float weights[8], x[8];
-    Reader<Q>::decode(row, product.x.columns, run, weights);
-    load_floats(product.x[token] + 8 * run, x);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) sum += weights[i] * x[i];
+    return sum;
   }
-  return sum;
+};
+
+// Thread i of the first four gets the block's sum of sums[i]. Successive calls must alternate `turn`.
+__device__ inline float block_sums(const float (&sums)[rows_at_once], int turn) {
+  __shared__ float parts[2][most_row_threads / warp_size][rows_at_once];
+  const int lane = threadIdx.x % warp_size;
+  const auto fold = [&](float kept, float given, int bit) {  // the lanes with this bit keep the other one
+    const bool swaps = (lane & bit) != 0;
+    return (swaps ? given : kept) + __shfl_xor_sync(whole_warp, swaps ? kept : given, bit);
+  };
+  const float own = warp_sum(fold(fold(sums[0], sums[2], 16), fold(sums[1], sums[3], 16), 8), 8);
+  if (lane % 8 == 0) parts[turn][threadIdx.x / warp_size][lane / 8] = own;
+  __syncthreads();
+  float total = 0;
+  for (int warp = 0; threadIdx.x < rows_at_once && warp < blockDim.x / warp_size; ++warp)
+    total += parts[turn][warp][lane];
+  return total;
 }
 
-// Grid: tokens, groups of rows, targets. Tokens vary fastest, so they read a row together and share it in the cache.
+// Grid: tokens, windows of rows, targets. Tokens vary fastest, so they read a row together and share it in the cache.
 template <class Q>
-__global__ void __launch_bounds__(row_warps* warp_size)
-    multiply_rows_kernel(const __grid_constant__ RowProduct product) {
+__global__ void __launch_bounds__(most_row_threads, sizeof(RawRun<Q>) <= 32 ? 4 : 2)
+    multiply_rows_kernel(const __grid_constant__ RowProduct product, int window, int prefetched) {
   const Target& target = product.targets[blockIdx.z];
-  const int token = blockIdx.x, count = listed_count(product.selection, token, target.weights.rows);
-  const int runs = product.x.columns / Reader<Q>::width;
-  for (int index = blockIdx.y * row_warps + threadIdx.y; index < count; index += gridDim.y * row_warps) {
-    const int row = listed(product.selection, token, index);
-    if (target.finish == Finish::gate && target.out[token][row] == 0) continue;
-    float sum = 0;
-    for (int first = threadIdx.x; first < runs; first += 4 * warp_size) {
+  const Target& other = product.paired ? product.targets[1] : target;  // has every second one of the four rows
+  const int token = blockIdx.x, lane = threadIdx.x % warp_size, columns = product.x.columns;
+  if (const int row = blockIdx.y * window + threadIdx.x;
+      threadIdx.x < window && row < target.weights.rows && token == 0) {
+    prefetch(target.weights[row], min(prefetched, static_cast<int>(target.weights.stride)));
+    if (product.paired) prefetch(other.weights[row], min(prefetched, static_cast<int>(other.weights.stride)));
+  }
+  take_turn();
+
+  const int count = listed_count(product.selection, token, target.weights.rows);
+  int turn = 0;
+  for (int first = blockIdx.y * window; first < count; first += gridDim.y * window) {
+    const bool inside = lane < window && first + lane < count;
+    const int own_row = inside ? listed(product.selection, token, first + lane) : 0;
+    unsigned left = __ballot_sync(whole_warp, inside && (!product.skips_zeros || target.out[token][own_row] != 0));
+    for (; left != 0; turn ^= 1) {
+      const std::byte* rows[rows_at_once];
+      int source = 0, finished_row = -1;
 #pragma unroll
-      for (int run = first; run < first + 4 * warp_size; run += warp_size) {  // branch-free, so all four loads fly
-        const float part = dot_run<Q>(product, target.weights[row], token, min(run, runs - 1));
-        sum += run < runs ? part : 0;
+      for (int i = 0; i < rows_at_once; ++i) {
+        if (left != 0) source = __ffs(left) - 1;  // with none left, the last row again
+        const int row = __shfl_sync(whole_warp, own_row, source);
+        rows[i] = (i % 2 == 0 ? target : other).weights[row];
+        if (left != 0 && threadIdx.x == i) finished_row = row;
+        if (!product.paired || i % 2 == 1) left &= left - 1;
       }
+
+      float sums[rows_at_once] = {};
+      for (int run = threadIdx.x; run < columns / run_width<Q>; run += blockDim.x) {
+        RawRun<Q> raw[rows_at_once];
+#pragma unroll
+        for (int i = 0; i < rows_at_once; ++i) raw[i] = Reader<Q>::fetch(rows[i], columns, run);
+        const std::conditional_t<takes_int8<Q>, Int8Input, FloatInput> x(product, token, run);
+#pragma unroll
+        for (int i = 0; i < rows_at_once; ++i) sums[i] = x.add_product(sums[i], Reader<Q>::unpack(raw[i], run));
+      }
+
+      const float total = block_sums(sums, turn);
+      if (finished_row < 0) continue;
+      const Finisher finisher(lane % 2 == 0 ? target : other, finished_row);
+      if (!product.paired) {
+        finisher.write(token, total, finisher.factor(token));
+        continue;
+      }
+      const float value = finisher.value(total);
+      const float partner = __shfl_xor_sync(3U << (lane & 2), value, 1);
+      if (lane % 2 == 0) target.out[token][finished_row] = value * partner;
     }
-    sum = warp_sum(sum);
-    if (threadIdx.x == 0) finish(target, token, row, sum);
   }
 }
 
@@ -62,56 +127,13 @@ template <class Q>
 void multiply_rows(const RowProduct& product, Stream stream) {
   int rows = 0;
   for (int i = 0; i < product.count; ++i) rows = std::max(rows, product.targets[i].weights.rows);
-  const dim3 grid(product.x.rows, std::min(pieces(rows, row_warps), 8192), product.count);
-  multiply_rows_kernel<Q><<<grid, dim3(warp_size, row_warps), 0, stream>>>(product);
-}
-
-inline constexpr int accumulate_warps = 8;
-
-// Grid: spans of 32 runs, splits, tokens. The warps of all splits take the listed neurons in turn. Each looks at 32
-// of its neurons at once, and reads the rows of those that are not zero, four at a time.
-template <class Q>
-__global__ void __launch_bounds__(accumulate_warps* warp_size)
-    accumulate_rows_kernel(Weights weights, Floats values, Lists selection, Floats partials) {
-  constexpr int width = Reader<Q>::width;
-  const int lane = threadIdx.x, token = blockIdx.z, warps = gridDim.y * accumulate_warps;
-  const int run = min(blockIdx.x * warp_size + lane, weights.columns / width - 1);
-  const int count = listed_count(selection, token, weights.rows);
-  float sums[width] = {};
-  for (int first = blockIdx.y * accumulate_warps + threadIdx.y; first < count; first += warps * warp_size) {
-    const int index = first + lane * warps, own_row = index < count ? listed(selection, token, index) : 0;
-    const float own_value = index < count ? values[token][own_row] : 0;
-    for (unsigned firing = __ballot_sync(whole_warp, own_value != 0); firing != 0;) {
-      int source = 0;
-#pragma unroll
-      for (int turn = 0; turn < 4; ++turn, firing &= firing - 1) {
-        if (firing != 0) source = __ffs(firing) - 1;  // with none left, the last row again, times zero
-        const float value = __shfl_sync(whole_warp, firing != 0 ? own_value : 0, source);
-        float row[width];
-        Reader<Q>::decode(weights[__shfl_sync(whole_warp, own_row, source)], weights.columns, run, row);
-#pragma unroll
-        for (int i = 0; i < width; ++i) sums[i] += value * row[i];
-      }
-    }
-  }
-
-  __shared__ float shared[accumulate_warps][warp_size][width + 1];  // padded against bank conflicts
-#pragma unroll
-  for (int i = 0; i < width; ++i) shared[threadIdx.y][lane][i] = sums[i];
-  __syncthreads();
-  for (int i = threadIdx.y * warp_size + lane; i < warp_size * width; i += accumulate_warps * warp_size) {
-    const int column = blockIdx.x * warp_size * width + i;
-    float total = 0;
-    for (int warp = 0; warp < accumulate_warps; ++warp) total += shared[warp][i / width][i % width];
-    if (column < weights.columns) partials[token * gridDim.y + blockIdx.y][column] = total;
-  }
-}
-
-template <class Q>
-void accumulate_rows(Weights weights, Floats values, Lists selection, Floats partials, Stream stream) {
-  const dim3 grid(pieces(weights.columns, warp_size * Reader<Q>::width), partials.rows / values.rows, values.rows);
-  accumulate_rows_kernel<Q>
-      <<<grid, dim3(warp_size, accumulate_warps), 0, stream>>>(weights, values, selection, partials);
+  const int runs = product.x.columns / run_width<Q>;
+  constexpr int long_runs = 512, skipping_window = 8, most_prefetched = 8192;
+  const int threads = runs > long_runs ? most_row_threads : std::min(128, pieces(runs, warp_size) * warp_size);
+  const int window = product.skips_zeros ? skipping_window : (product.paired ? rows_at_once / 2 : rows_at_once);
+  const bool reads_all = product.selection.data == nullptr && !product.skips_zeros;
+  const dim3 grid(product.x.rows, std::min(pieces(rows, window), 32768), product.paired ? 1 : product.count);
+  enqueue<multiply_rows_kernel<Q>>(grid, threads, stream, product, window, reads_all ? most_prefetched : 0);
 }
 
 }  // namespace pi::detail::gpu

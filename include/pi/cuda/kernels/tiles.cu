@@ -6,11 +6,12 @@
 namespace pi::detail::gpu {
 namespace {
 
-constexpr int threads = 256;
+constexpr int threads = 1024;
 
 // A block for each row. Its largest value becomes 1024, which leaves F16 most of its range for the small ones.
 __global__ void round_to_half_kernel(Floats x, HalfRows out) {
   __shared__ float peaks[threads / warp_size];
+  take_turn();
   const int token = blockIdx.x;
   float peak = 0;
   for (int column = threadIdx.x; column < x.columns; column += threads) peak = fmaxf(peak, fabsf(x[token][column]));
@@ -28,10 +29,10 @@ __global__ void round_to_half_kernel(Floats x, HalfRows out) {
 }  // namespace
 
 void round_to_half(Floats x, const HalfRows& out, Stream stream) {
-  round_to_half_kernel<<<x.rows, threads, 0, stream>>>(x, out);
+  enqueue<round_to_half_kernel>(x.rows, threads, stream, x, out);
 }
 
-#define PI_INSTANTIATE(Q) template void multiply_tiles<Q>(const Target&, const HalfRows&, bool, Stream);
+#define PI_INSTANTIATE(Q) template void multiply_tiles<Q>(const TileProduct&, Stream);
 PI_FOR_EACH_FORMAT(PI_INSTANTIATE)
 
 }  // namespace pi::detail::gpu

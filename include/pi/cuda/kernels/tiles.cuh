@@ -1,108 +1,184 @@
-// Products for many tokens, on the tensor cores. A square of weights is decoded to F16 in shared memory and used for
-// 128 tokens, so no decoded copy of a matrix takes GPU memory. Sums are kept in F32.
+// Products for many tokens, on the tensor cores. A tile of weights is decoded to F16 in shared memory and used for 128
+// tokens, so no decoded copy of a matrix takes GPU memory. The next tile arrives meanwhile. Sums are kept in F32.
 #pragma once
 
-#include <mma.h>
+#include <algorithm>
 
-#include <type_traits>
-
+#include "pi/cuda/kernels/mma.cuh"
 #include "pi/cuda/kernels/readers.cuh"
 
 namespace pi::detail::gpu {
 
-inline constexpr int tile_tokens = 128;  // 32 for each warp
-inline constexpr int tile_side = 64;
-inline constexpr int tile_stride = tile_side + 8;  // padded against bank conflicts
-inline constexpr int tile_threads = tile_tokens;
+inline constexpr int tile_side = 128;  // tokens, and outputs
+inline constexpr int tile_depth = 64;
+inline constexpr int tile_threads = 256;  // each warp has 64 tokens and 32 outputs
 
-// Whatever is outside the matrix becomes zero.
+// 128 rows of 64 halves, with each row's eighths shuffled against bank conflicts.
+struct Tile {
+  Words eighths[tile_side * 8];
+
+  __device__ Words* at(int row, int eighth) { return eighths + row * 8 + (eighth ^ (row & 7)); }
+};
+
+struct TileStage {
+  Tile tokens, weights;
+};
+
+__device__ inline void store_run(Tile& tile, int row, int run, const EightFloats& values) {
+  Words halves;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) halves[i] = pair_of_halves(values.at[2 * i], values.at[2 * i + 1]);
+  *tile.at(row, run) = halves;
+}
+
+template <int Parts, bool Signed>
+__device__ inline void store_run(Tile& tile, int row, int run, const Codes<Parts, Signed>& codes) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    *tile.at(row, 4 * run + i) =
+        widen_bytes<Signed>(codes.words[2 * i], codes.words[2 * i + 1], __float2half2_rn(codes.scales[i * Parts / 4]),
+                            __float2half2_rn(codes.offsets[i * Parts / 4]));
+  }
+}
+
+// A thread's share of a tile of weights, on its way. By neuron, the tile's two halves are 64 outputs each of the same
+// 64 rows. Outside the matrix it repeats the edge, which then meets zeros or is not written.
 template <class Q>
-__device__ inline void load_weight_tile(const Weights& weights, int first_row, int first_column, __half* tile) {
-  constexpr int width = Reader<Q>::width, runs = tile_side / width;
+class WeightRuns {
+ public:
+  __device__ WeightRuns(const Weights& weights, int first_output, bool by_neuron)
+      : weights_(weights), first_output_(first_output), by_neuron_(by_neuron) {}
+
+  __device__ void fetch(int depth) {
 #pragma unroll
-  for (int index = threadIdx.x; index < tile_side * runs; index += tile_threads) {
-    const int row = index / runs, column = index % runs * width;
-    float values[width] = {};
-    if (first_row + row < weights.rows && first_column + column < weights.columns) {
-      Reader<Q>::decode(weights[first_row + row], weights.columns, (first_column + column) / width, values);
-    }
-#pragma unroll
-    for (int i = 0; i < width; i += 8) {
-      alignas(16) __half2 pairs[4];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) pairs[j] = __floats2half2_rn(values[i + 2 * j], values[i + 2 * j + 1]);
-      *reinterpret_cast<uint4*>(tile + row * tile_stride + column + i) = *reinterpret_cast<const uint4*>(pairs);
+    for (int turn = 0; turn < turns; ++turn) {
+      const int row = by_neuron_ ? depth + tile_row(turn) % tile_depth : first_output_ + tile_row(turn);
+      raw_[turn] = Reader<Q>::fetch(weights_[min(row, weights_.rows - 1)], weights_.columns, run(turn, depth));
     }
   }
-}
 
-__device__ inline void load_token_tile(const Rows<Half>& x, int first_token, int first_column, __half* tile) {
+  __device__ void store(Tile& tile, int depth) const {
 #pragma unroll
-  for (int turn = 0; turn < tile_side / 8; ++turn) {
-    const int index = turn * tile_threads + threadIdx.x, token = index / 8, column = index % 8 * 8;
-    const bool inside = first_token + token < x.rows && first_column + column < x.columns;
-    *reinterpret_cast<uint4*>(tile + token * tile_stride + column) =
-        inside ? load<uint4>(x[first_token + token] + first_column + column) : uint4{};
-  }
-}
-
-// Grid: tiles of tokens, tiles of outputs.
-template <class Q, bool ByNeuron>
-__global__ void __launch_bounds__(tile_threads)
-    multiply_tiles_kernel(const __grid_constant__ Target target, HalfRows x) {
-  namespace mma = nvcuda::wmma;
-  __shared__ alignas(32) __half tokens[tile_tokens * tile_stride];
-  __shared__ alignas(32) __half weights[tile_side * tile_stride];
-  const int warp = threadIdx.x / warp_size, first_token = blockIdx.x * tile_tokens,
-            first_output = blockIdx.y * tile_side;
-
-  mma::fragment<mma::accumulator, 16, 16, 16, float> sums[2][4];
-#pragma unroll
-  for (int i = 0; i < 8; ++i) mma::fill_fragment(sums[i / 4][i % 4], 0);
-  for (int depth = 0; depth < x.values.columns; depth += tile_side) {
-    load_token_tile(x.values, first_token, depth, tokens);
-    load_weight_tile<Q>(target.weights, ByNeuron ? depth : first_output, ByNeuron ? first_output : depth, weights);
-    __syncthreads();
-#pragma unroll
-    for (int k = 0; k < tile_side; k += 16) {
-      mma::fragment<mma::matrix_a, 16, 16, 16, __half, mma::row_major> left[2];
-      mma::fragment<mma::matrix_b, 16, 16, 16, __half, std::conditional_t<ByNeuron, mma::row_major, mma::col_major>>
-          right;
-#pragma unroll
-      for (int m = 0; m < 2; ++m)
-        mma::load_matrix_sync(left[m], tokens + (32 * warp + 16 * m) * tile_stride + k, tile_stride);
-#pragma unroll
-      for (int n = 0; n < 4; ++n) {
-        mma::load_matrix_sync(right, weights + (ByNeuron ? k * tile_stride + 16 * n : 16 * n * tile_stride + k),
-                              tile_stride);
-#pragma unroll
-        for (int m = 0; m < 2; ++m) mma::mma_sync(sums[m][n], left[m], right, sums[m][n]);
+    for (int turn = 0; turn < turns; ++turn) {
+      if constexpr (std::is_same_v<Q, F16>) {
+        *tile.at(tile_row(turn), threadIdx.x % runs) = raw_[turn];
+      } else {
+        store_run(tile, tile_row(turn), threadIdx.x % runs, Reader<Q>::unpack(raw_[turn], run(turn, depth)));
       }
     }
+  }
+
+ private:
+  static constexpr int runs = tile_depth / run_width<Q>, turns = tile_side * runs / tile_threads;
+
+  __device__ static int tile_row(int turn) { return (turn * tile_threads + threadIdx.x) / runs; }
+
+  __device__ int run(int turn, int depth) const {
+    const unsigned column = by_neuron_ ? first_output_ + tile_row(turn) / tile_depth * tile_depth : depth;
+    return min(column / run_width<Q> + threadIdx.x % runs, static_cast<unsigned>(weights_.columns) / run_width<Q> - 1);
+  }
+
+  const Weights& weights_;
+  int first_output_;
+  bool by_neuron_;
+  RawRun<Q> raw_[turns];
+};
+
+__device__ inline void copy_tokens(Tile& tile, const Rows<Half>& x, int first_token, int depth) {
+  const int eighth = threadIdx.x % 8, column = depth + 8 * eighth;
+#pragma unroll
+  for (int turn = 0; turn < tile_side * 8 / tile_threads; ++turn) {
+    const int row = (turn * tile_threads + threadIdx.x) / 8;
+    copy_or_clear(tile.at(row, eighth), x[min(first_token + row, x.rows - 1)] + min(column, x.columns - 8),
+                  column < x.columns);
+  }
+}
+
+// `token` and `output` are the warp's first in the tile.
+template <bool ByNeuron>
+__device__ inline void multiply_stage(float (&sums)[4][4][4], TileStage& stage, int token, int output) {
+  const int lane = threadIdx.x % warp_size;
+#pragma unroll
+  for (int k = 0; k < tile_depth / 16; ++k) {
+    Words right[2];
+#pragma unroll
+    for (int n = 0; n < 2; ++n) {
+      const int first = output + 16 * n;
+      right[n] =
+          load_squares<ByNeuron>(ByNeuron ? stage.weights.at(first / tile_depth * tile_depth + 16 * k + lane % 16,
+                                                             first % tile_depth / 8 + lane / 16)
+                                          : stage.weights.at(first + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2));
+    }
+#pragma unroll
+    for (int m = 0; m < 4; ++m) {
+      const Words left = load_squares(stage.tokens.at(token + 16 * m + lane % 16, 2 * k + lane / 16));
+#pragma unroll
+      for (int n = 0; n < 4; ++n) multiply_add(sums[m][n], left, right[n / 2][n % 2 * 2], right[n / 2][n % 2 * 2 + 1]);
+    }
+  }
+}
+
+// Grid: tiles of tokens, tiles of outputs, targets.
+template <class Q, bool ByNeuron>
+__global__ void __launch_bounds__(tile_threads, 2) multiply_tiles_kernel(const __grid_constant__ TileProduct product) {
+  extern __shared__ TileStage stages[];
+  await_inputs();
+  const Target& target = product.targets[blockIdx.z];
+  const Rows<Half>& x = product.x.values;
+  const int first_token = blockIdx.x * tile_side, first_output = blockIdx.y * tile_side;
+  if (first_output >= target.out.columns) return;
+  const unsigned warp = threadIdx.x / warp_size, lane = threadIdx.x % warp_size;
+  const int token = warp / 4 * 64, output = warp % 4 * 32;
+
+  float sums[4][4][4] = {};
+  WeightRuns<Q> weights(target.weights, first_output, ByNeuron);
+  for (int depth = -tile_depth, turn = 0; depth < x.columns; depth += tile_depth, turn ^= 1) {
+    const int next = depth + tile_depth;
+    if (next < x.columns) weights.fetch(next), copy_tokens(stages[turn ^ 1].tokens, x, first_token, next);
+    if (depth >= 0 && first_token + token < x.rows) multiply_stage<ByNeuron>(sums, stages[turn], token, output);
+    if (next < x.columns) weights.store(stages[turn ^ 1].weights, next);
+    await_copies();
     __syncthreads();
   }
 
-  // A fragment's layout is opaque, so results leave through the warp's part of the tokens' tile, 16 tokens at a time.
-  float* square = reinterpret_cast<float*>(tokens + 32 * warp * tile_stride);
+  // Results leave through shared memory, so that a warp writes consecutive ones.
+  const auto result = [&](int row, int column) {
+    return reinterpret_cast<float*>(stages) + row * tile_side + (column ^ row % 4 * 8);
+  };
 #pragma unroll
-  for (int m = 0; m < 2; ++m) {
+  for (int i = 0; i < 32; ++i) {
+    const int m = i / 8, n = i / 2 % 4, half = i % 2;
+    *reinterpret_cast<float2*>(result(token + 16 * m + 8 * half + lane / 4, output + 8 * n + lane % 4 * 2)) = {
+        sums[m][n][2 * half], sums[m][n][2 * half + 1]};
+  }
+  __syncthreads();
+  const int column = threadIdx.x % tile_side, rows = min(tile_side, x.rows - first_token);
+  if (first_output + column >= target.out.columns) return;
+  const Finisher finisher(target, first_output + column);
+  constexpr int in_flight = 8;
+  for (int first = threadIdx.x / tile_side * in_flight; first < rows; first += tile_threads / tile_side * in_flight) {
+    float scales[in_flight], factors[in_flight];
 #pragma unroll
-    for (int n = 0; n < 4; ++n) mma::store_matrix_sync(square + 16 * n, sums[m][n], tile_stride, mma::mem_row_major);
-    __syncwarp();
-    for (int i = threadIdx.x % warp_size; i < 16 * tile_side; i += warp_size) {
-      const int token = first_token + 32 * warp + 16 * m + i / tile_side, output = first_output + i % tile_side;
-      if (token >= target.out.rows || output >= target.out.columns) continue;
-      finish(target, token, output, square[i / tile_side * tile_stride + i % tile_side] * x.scales[token]);
+    for (int i = 0; i < in_flight; ++i) {
+      const int own_token = first_token + min(first + i, rows - 1);
+      scales[i] = product.x.scales[own_token], factors[i] = finisher.factor(own_token);
     }
-    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      if (first + i < rows) finisher.write(first_token + first + i, *result(first + i, column) * scales[i], factors[i]);
+    }
   }
 }
 
 template <class Q>
-void multiply_tiles(const Target& target, const HalfRows& x, bool by_neuron, Stream stream) {
-  const auto kernel = by_neuron ? multiply_tiles_kernel<Q, true> : multiply_tiles_kernel<Q, false>;
-  const dim3 grid(pieces(target.out.rows, tile_tokens), pieces(target.out.columns, tile_side));
-  kernel<<<grid, tile_threads, 0, stream>>>(target, x);
+void multiply_tiles(const TileProduct& product, Stream stream) {
+  constexpr int shared_bytes = 2 * sizeof(TileStage);
+  int outputs = 0;
+  for (int i = 0; i < product.count; ++i) outputs = std::max(outputs, product.targets[i].out.columns);
+  const dim3 grid(pieces(product.x.values.rows, tile_side), pieces(outputs, tile_side), product.count);
+  if (product.by_neuron)
+    return enqueue<multiply_tiles_kernel<Q, true>, shared_bytes>(grid, tile_threads, stream, product);
+  enqueue<multiply_tiles_kernel<Q, false>, shared_bytes>(grid, tile_threads, stream, product);
 }
 
 }  // namespace pi::detail::gpu

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cuda_fp16.h>
-#include <cuda_runtime.h>
 
+#include <cstring>
+
+#include "pi/cuda/kernels/launch.cuh"
 #include "pi/cuda/operations.hpp"
 
 namespace pi::detail::gpu {
@@ -25,23 +27,58 @@ __device__ inline float warp_max(float value, int width = warp_size) {
   return value;
 }
 
-// Element `index` of the Ts at `data`, through the read-only cache.
+template <class To, class From>
+__device__ inline To bits_as(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+// Element `index` of the Ts at `data`. load() goes through the read-only cache, so it is only for weights.
 template <class T>
 __device__ inline T load(const void* data, int index = 0) {
   return __ldg(static_cast<const T*>(data) + index);
 }
 
-__device__ inline void widen_halves(const uint4& halves, float (&out)[8]) {
-  const unsigned pairs[4] = {halves.x, halves.y, halves.z, halves.w};
-#pragma unroll
-  for (int i = 0; i < 8; ++i)
-    out[i] = __half2float(__ushort_as_half(static_cast<unsigned short>(pairs[i / 2] >> i % 2 * 16)));
+template <class T>
+__device__ inline T read(const void* data, int index = 0) {
+  return static_cast<const T*>(data)[index];
 }
 
-__device__ inline void load_floats(const float* at, float (&out)[8]) {
-  const float4 low = load<float4>(at), high = load<float4>(at, 1);
+// What one instruction loads.
+struct alignas(16) Words {
+  unsigned at[4];
+
+  __device__ unsigned& operator[](int index) { return at[index]; }
+  __device__ unsigned operator[](int index) const { return at[index]; }
+};
+
+__device__ inline Words load_words(const void* data, int index = 0) { return bits_as<Words>(load<uint4>(data, index)); }
+__device__ inline Words read_words(const void* data, int index = 0) { return bits_as<Words>(read<uint4>(data, index)); }
+
+__device__ inline unsigned pair_of_halves(float first, float second) {
+  return bits_as<unsigned>(__floats2half2_rn(first, second));
+}
+
+__device__ inline void read_floats(const float* at, float (&out)[8]) {
+  const float4 low = read<float4>(at), high = read<float4>(at, 1);
   out[0] = low.x, out[1] = low.y, out[2] = low.z, out[3] = low.w;
   out[4] = high.x, out[5] = high.y, out[6] = high.z, out[7] = high.w;
+}
+
+// Eight bytes as eight halves: scale * byte + offset. A byte in the low bits of 1024 is a half already, which spares
+// the slow conversion instruction.
+template <bool Signed>
+__device__ inline Words widen_bytes(unsigned first, unsigned second, __half2 scale, __half2 offset) {
+  Words halves;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const unsigned bytes = (i < 2 ? first : second) ^ (Signed ? 0x80808080U : 0);
+    const auto raised = bits_as<__half2>(__byte_perm(bytes, 0x64U, i % 2 == 0 ? 0x4140 : 0x4342));
+    halves[i] = bits_as<unsigned>(__hfma2(__hsub2(raised, __float2half2_rn(Signed ? 1152 : 1024)), scale, offset));
+  }
+  return halves;
 }
 
 // The number of a token's selected neurons, and the index of the i-th.
@@ -53,15 +90,39 @@ __device__ inline int listed(const Lists& selection, int token, int i) {
   return selection.data != nullptr ? selection[token][1 + i] : i;
 }
 
-__device__ inline void finish(const Target& target, int token, int row, float value) {
-  if (target.bias != nullptr) value += target.bias[row];
-  float& out = target.out[token][row];
-  switch (target.finish) {
-    case Finish::replace: out = value; break;
-    case Finish::add: out += value; break;
-    case Finish::activate: out = target.activation(value); break;
-    case Finish::gate: out *= target.activation.on_both ? target.activation(value) : value; break;
+// What becomes of one row's products.
+class Finisher {
+ public:
+  __device__ Finisher(const Target& target, int row) : target_(target), row_(row) {
+    const int neuron = target.neurons != nullptr ? target.neurons[row] : row;
+    bias_ = target.bias != nullptr ? target.bias[neuron] : 0;
+    floor_ = target.floors != nullptr ? target.floors[neuron] : 0;
   }
-}
+
+  // Before it meets the output's old value.
+  __device__ float value(float product) const {
+    const bool activates =
+        target_.finish == Finish::activate || (target_.finish == Finish::gate && target_.activation.on_both);
+    const float result = activates ? target_.activation(product + bias_) : product + bias_;
+    return fabsf(result) < floor_ ? 0 : result;
+  }
+
+  // Reading it is apart from writing, so that several reads can be under way.
+  __device__ float factor(int token) const { return target_.finish == Finish::gate ? target_.out[token][row_] : 1; }
+
+  __device__ void write(int token, float product, float factor) const {
+    if (target_.finish == Finish::add) {
+      atomicAdd(&target_.out[token][row_],
+                value(product));  // by one thread only, which need not wait for the old value
+    } else {
+      target_.out[token][row_] = factor * value(product);
+    }
+  }
+
+ private:
+  const Target& target_;
+  int row_;
+  float bias_, floor_;
+};
 
 }  // namespace pi::detail::gpu

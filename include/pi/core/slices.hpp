@@ -1,0 +1,38 @@
+// Parts of matrices and of FFNs.
+#pragma once
+
+#include "pi/core/device.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+template <class T>
+T* advanced(T* values, int count) {
+  return values != nullptr ? values + count : nullptr;
+}
+
+template <class D>
+Matrix<D> slice_rows(Matrix<D> matrix, int first, int count) {
+  if (!matrix) return {};
+  if (matrix.order == nullptr) matrix.data += first * matrix.stride;
+  matrix.order = advanced(matrix.order, first);
+  matrix.rows = count;
+  return matrix;
+}
+
+// Of weights that lie as a file has them. If `down` has a column for each neuron, `first` starts a block.
+template <class D>
+Neurons<D> slice_neurons(Neurons<D> neurons, int first, int count) {
+  neurons.gate = slice_rows(neurons.gate, first, count);
+  neurons.up = slice_rows(neurons.up, first, count);
+  if (neurons.down_by_neuron) {
+    neurons.down = slice_rows(neurons.down, first, count);
+  } else {
+    neurons.down.data += neurons.down.kernels->format.bytes(first);
+    neurons.down.columns = count;
+  }
+  neurons.floors = advanced(neurons.floors, first);
+  neurons.gate_bias = advanced(neurons.gate_bias, first);
+  return neurons;
+}
+
+}  // namespace pi::detail::inline PI_ISA

@@ -1,0 +1,65 @@
+// Prepares a step's queries and keys, and stores its keys and values.
+#include "pi/cuda/kernels/cache.cuh"
+
+namespace pi::detail::gpu {
+namespace {
+
+constexpr int warps = 4;
+
+__device__ void normalise(float* head, const float* gain, const Heads& heads) {
+  float squares = 0;
+  for (int i = threadIdx.x; i < heads.size; i += warp_size) squares += head[i] * head[i];
+  const float factor = rsqrtf(warp_sum(squares) / static_cast<float>(heads.size) + heads.norm_epsilon);
+  for (int i = threadIdx.x; i < heads.size; i += warp_size) head[i] *= factor * gain[i];
+}
+
+__device__ void rotate(float* head, int position, const Heads& heads) {
+  const bool neox = heads.rope == RopeStyle::neox;
+  for (int pair = threadIdx.x; pair < heads.size / 2; pair += warp_size) {
+    float &first = head[neox ? pair : 2 * pair], &second = head[neox ? pair + heads.size / 2 : 2 * pair + 1];
+    float sine = 0, cosine = 1;
+    sincosf(static_cast<float>(position) * heads.frequencies[pair], &sine, &cosine);
+    const float rotated = first * cosine - second * sine;
+    second = first * sine + second * cosine, first = rotated;
+  }
+}
+
+// Grid: groups of heads, rows. A warp takes a head: those of the values come first, then keys, then queries.
+__global__ void rotate_and_store_kernel(const __grid_constant__ NewKeys a, int all_heads) {
+  __shared__ float heads[warps][256];
+  const int token = blockIdx.y, index = blockIdx.x * warps + threadIdx.y, size = a.heads.size;
+  if (index + threadIdx.x == 0) prefetch(a.heads.frequencies, 2 * size);
+  take_turn();
+  if (index >= all_heads) return;
+  const int kind = min(index / a.heads.key_count, 2), own = index - kind * a.heads.key_count;
+  const Row& row = a.rows[token];
+  float *source = (kind == 0   ? a.values
+                   : kind == 1 ? a.keys
+                               : a.queries)[token] +
+                  own * size,
+        *head = heads[threadIdx.y];
+  for (int i = threadIdx.x; i < size; i += warp_size) head[i] = source[i];
+  if (kind > 0 && a.heads.key_gain != nullptr)
+    normalise(head, kind == 1 ? a.heads.key_gain : a.heads.query_gain, a.heads);
+  __syncwarp();
+  if (kind > 0 && a.heads.rope != RopeStyle::none) rotate(head, row.position, a.heads);
+  __syncwarp();
+  const CachedHead cached(a.cache, kind == 0 ? a.cache.values : a.cache.keys, a.heads, own);
+  for (int i = threadIdx.x; i < size; i += warp_size) {
+    if (kind == 2) {
+      source[i] = head[i];
+    } else {
+      cached.write(row.slot, i, head[i], a.cache.in_bytes);
+    }
+  }
+}
+
+}  // namespace
+
+void rotate_and_store(const NewKeys& new_keys, Stream stream) {
+  const int heads = 2 * new_keys.heads.key_count + (new_keys.queries.data != nullptr ? new_keys.heads.count : 0);
+  enqueue<rotate_and_store_kernel>(dim3(pieces(heads, warps), new_keys.keys.rows), dim3(warp_size, warps), stream,
+                                   new_keys, heads);
+}
+
+}  // namespace pi::detail::gpu

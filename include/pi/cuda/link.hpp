@@ -1,0 +1,222 @@
+// The second cold lane: the GPU fetches weights from pinned host memory, and computes with them as with its own.
+//
+// They arrive in two bays, on a stream of their own. A fetch that does not depend on the input waits only for its bay,
+// so it runs ahead of the layers. A prompt sends all cold weights this way, and a few tokens a share of them.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "pi/core/slices.hpp"
+#include "pi/cuda/products.hpp"
+
+namespace pi::detail::inline PI_ISA {
+
+class GpuLink {
+  struct Bay {
+    Buffer memory;
+    OwnedEvent vacant, filled;
+    bool held = false;
+  };
+
+ public:
+  // The link's part of an FFN's cold neurons: the first `count`, or else those in `list`.
+  struct Claim {
+    int count = 0;
+    Selection<Cuda> left;  // for the CPU, among the rest
+
+    Neurons<Cuda> mapped;
+    Selection<Cuda> selection, list;
+    Tensor<Cuda> values;
+    Bay* bay = nullptr;  // with the listed gates
+  };
+
+  GpuLink(const Cuda& device, const QueueLimits& limits, Arena& scratch, gpu::Stream stream)
+      : scratch_(scratch),
+        main_(stream),
+        bay_size_(limits.staging / 2),
+        sixteenths_(static_cast<int>(std::lround(16 * limits.link_share))) {
+    if (bay_size_ == 0) return;
+    own_ = make_stream(/*urgent=*/true), dealt_ = make_event();
+    const Buffer memory = device.allocate(limits.staging);
+    for (int i = 0; i < 2; ++i) bays_[i] = {{memory, memory.get() + i * bay_size_}, make_event(), make_event()};
+  }
+
+  void begin_pass() {
+    for (Bay& bay : bays_) {
+      if (bay.memory) vacate(bay);
+    }
+  }
+
+  // After a pass has failed.
+  void drain() const {
+    if (own_) gpu::synchronize(own_.get());
+  }
+
+  // Whether fetching all these neurons beats reading, on the CPU, this share of them for each token.
+  bool streams(const Neurons<Cuda>& mapped, int tokens, double read_share) const {
+    return tokens > most_narrow_tokens && tokens * read_share >= 1.5 && capacity(mapped) > 0;
+  }
+
+  static Claim claim_all(const Neurons<Cuda>& mapped, const Selection<Cuda>& selection) {
+    return {.count = mapped.count(), .mapped = mapped, .selection = selection};
+  }
+
+  // The link's share for a few tokens. One token's gates set out at once.
+  Claim claim(const Neurons<Cuda>& mapped, int tokens, const Selection<Cuda>& selection) {
+    if (sixteenths_ == 0 || tokens > most_narrow_tokens || capacity(mapped) == 0) return {.left = selection};
+    const bool gate_first = mapped.down_by_neuron && (mapped.activation.is_sparse() || mapped.floors != nullptr);
+    if (!selection && (!gate_first || tokens > 1))
+      return {.count = share_of(mapped.count(), granularity(mapped)), .mapped = mapped};
+    if (tokens > 1 || !mapped.down_by_neuron || bays_[0].held || bays_[1].held) return {.left = selection};
+
+    const int room = std::min(capacity(mapped), mapped.count());
+    Claim claim{.left = scratch_.tensor<Cuda, std::int32_t>(1, 1 + mapped.count()),
+                .mapped = mapped,
+                .list = scratch_.tensor<Cuda, std::int32_t>(1, 1 + room),
+                .values = scratch_.tensor<Cuda>(1, room),
+                .bay = &next_bay()};
+    claim.bay->held = true;
+    gpu::deal_neurons({plain(selection), plain(claim.list), plain(claim.left), sixteenths_, plain(claim.values)},
+                      main_);
+    check(gpu::record(dealt_.get(), main_), "running a step");
+    gpu::Fetch gates{.list = plain(claim.list)};
+    std::byte* at = claim.bay->memory.get();
+    lay_out(slice_rows(mapped.gate, 0, room), at, gates);
+    fill(*claim.bay, gates, dealt_.get());
+    return claim;
+  }
+
+  // Adds the claimed neurons' output to y, and returns their values. The output's bias goes with whoever has the last.
+  Tensor<Cuda> feed_forward(const Claim& claim, const Tensor<Cuda>& x, const Tensor<Cuda>& y) {
+    GpuOperand input(x, scratch_, main_);
+    if (claim.list) return feed_forward_listed(claim, input, y);
+    if (claim.count == 0) return {};
+    const auto values = scratch_.tensor<Cuda>(x.rows(), claim.count);
+    in_bays(claim.count, capacity(claim.mapped), granularity(claim.mapped), [&](int first, int count, Bay& bay) {
+      gpu::Fetch fetch;
+      const Neurons<Cuda> part =
+          lay_out(slice_neurons(claim.mapped, first, count), bay, fetch, first + count == claim.mapped.count());
+      await(fill(bay, fetch, bay.vacant.get()));
+      input.fire(part, claim.selection, first, values.slice_columns(first, count));
+      GpuOperand(values.slice_columns(first, count), scratch_, main_).add_output(part, {}, y);
+    });
+    return values;
+  }
+
+  // How many of a matrix's first rows are the link's.
+  int claim(const Matrix<Cuda>& mapped, int tokens) const {
+    if (capacity(mapped) == 0) return 0;
+    return tokens > most_narrow_tokens ? mapped.rows : share_of(mapped.rows, 32);
+  }
+
+  void multiply(const Product<Cuda>& product, const Tensor<Cuda>& x) {
+    GpuOperand input(x, scratch_, main_);
+    in_bays(product.matrix.rows, capacity(product.matrix), 32, [&](int first, int count, Bay& bay) {
+      gpu::Fetch fetch;
+      std::byte* at = bay.memory.get();
+      const Matrix<Cuda> part = lay_out(slice_rows(product.matrix, first, count), at, fetch);
+      await(fill(bay, fetch, bay.vacant.get()));
+      input.multiply(std::array{
+          Product<Cuda>{part, advanced(product.bias, first), product.out.slice_columns(first, count), product.write}});
+    });
+  }
+
+ private:
+  static Bytes stride_of(const Matrix<Cuda>& matrix) {
+    return matrix ? round_up(matrix.kernels->format.bytes(matrix.columns), 16) : 0;
+  }
+
+  static int granularity(const Neurons<Cuda>& mapped) {
+    return mapped.down_by_neuron ? 32 : std::max(32, mapped.down.kernels->format.block_size);
+  }
+
+  int share_of(int count, int step) const { return sixteenths_ == 16 ? count : count * sixteenths_ / 16 / step * step; }
+
+  // The rows, or neurons, that a bay holds.
+  int capacity(const Matrix<Cuda>& mapped) const {
+    return mapped ? static_cast<int>(bay_size_ / stride_of(mapped) / 32 * 32) : 0;
+  }
+
+  int capacity(const Neurons<Cuda>& mapped) const {
+    if (!mapped.gate) return 0;
+    const int step = granularity(mapped);
+    const Neurons<Cuda> some = slice_neurons(mapped, 0, step);
+    return static_cast<int>(
+        bay_size_ / (step * (stride_of(some.gate) + stride_of(some.up)) + some.down.rows * stride_of(some.down)) *
+        step);
+  }
+
+  // Gives a mapped matrix its place in a bay, and adds it to a fetch.
+  static Matrix<Cuda> lay_out(const Matrix<Cuda>& mapped, std::byte*& at, gpu::Fetch& fetch) {
+    if (!mapped) return {};
+    const Bytes stride = stride_of(mapped);
+    fetch.copies[fetch.count++] = {plain(mapped),
+                                   mapped.order,
+                                   {at, mapped.rows, mapped.columns, stride},
+                                   static_cast<int>(mapped.kernels->format.bytes(mapped.columns)),
+                                   mapped.kernels->layout};
+    return {mapped.kernels, std::exchange(at, at + mapped.rows * stride), mapped.rows, mapped.columns, stride};
+  }
+
+  static Neurons<Cuda> lay_out(Neurons<Cuda> neurons, const Bay& bay, gpu::Fetch& fetch, bool with_output_bias) {
+    std::byte* at = bay.memory.get();
+    for (Matrix<Cuda>* matrix : {&neurons.gate, &neurons.up, &neurons.down}) *matrix = lay_out(*matrix, at, fetch);
+    if (!with_output_bias) neurons.output_bias = nullptr;
+    return neurons;
+  }
+
+  Tensor<Cuda> feed_forward_listed(const Claim& claim, GpuOperand& input, const Tensor<Cuda>& y) {
+    gpu::Fetch rest{.list = plain(claim.list), .values = claim.values.data()};
+    const Neurons<Cuda> part = lay_out(slice_neurons(claim.mapped, 0, claim.values.columns()), *claim.bay, rest, false);
+    rest.copies[0] = rest.copies[--rest.count];  // the gates are there
+    await(*claim.bay);
+    input.open_gates(part, claim.list.data() + 1, claim.values);
+    gpu::fetch_rows(rest, main_);
+    input.apply_up(part, claim.values);
+    GpuOperand(claim.values, scratch_, main_).add_output(part, {}, y);
+    vacate(*claim.bay);
+    return claim.values;
+  }
+
+  // Calls work(first, count, bay) for equal parts of `total`, as few as fit.
+  void in_bays(int total, int most, int step, const auto& work) {
+    const int size = round_up(divide_up(total, divide_up(total, most)), step);
+    for (int first = 0; first < total; first += size) {
+      Bay& bay = next_bay();
+      work(first, std::min(size, total - first), bay);
+      vacate(bay);
+    }
+  }
+
+  Bay& next_bay() {
+    if (!bays_[1 - last_].held) last_ = 1 - last_;
+    return bays_[last_];
+  }
+
+  const Bay& fill(const Bay& bay, const gpu::Fetch& fetch, gpu::Event after) const {
+    check(gpu::follow(after, own_.get()), "fetching weights");
+    gpu::fetch_rows(fetch, own_.get());
+    check(gpu::record(bay.filled.get(), own_.get()), "fetching weights");
+    return bay;
+  }
+
+  void await(const Bay& bay) const { check(gpu::follow(bay.filled.get(), main_), "fetching weights"); }
+
+  void vacate(Bay& bay) const {
+    bay.held = false;
+    check(gpu::record(bay.vacant.get(), main_), "fetching weights");
+  }
+
+  Arena& scratch_;
+  gpu::Stream main_;
+  Bytes bay_size_;
+  int sixteenths_;
+  OwnedStream own_;
+  OwnedEvent dealt_;
+  std::array<Bay, 2> bays_;
+  int last_ = 0;
+};
+
+}  // namespace pi::detail::inline PI_ISA
