@@ -86,32 +86,54 @@ struct TensorToWrite {
   std::function<void(OutputFile&)> write;
 };
 
-// The caller publishes the file.
-inline void write_gguf(OutputFile& file, Metadata metadata, std::span<const TensorToWrite> tensors) {
-  constexpr Bytes alignment = detail::gguf_default_alignment;
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+struct GgufLayout {
+  GgufHeader header;
+  std::vector<Bytes> offsets, sizes;  // of the tensors, in the file
+  Bytes size = 0;
+};
+
+inline GgufLayout lay_out_gguf(Metadata metadata, std::span<const TensorToWrite> tensors) {
+  constexpr Bytes alignment = gguf_default_alignment;
   metadata.erase("general.alignment");
-  detail::GgufHeader header;
+  GgufLayout layout;
+  auto& [header, offsets, sizes, size] = layout;
   header.put(std::array{'G', 'G', 'U', 'F'});
   header.put<std::uint32_t>(3);
   header.put<std::uint64_t>(tensors.size());
   header.put<std::uint64_t>(metadata.json().size());
   for (const auto& item : metadata.json().items()) header.put_entry(item.key(), item.value());
 
-  std::vector<Bytes> sizes;
-  Bytes offset = 0;
   for (const TensorToWrite& tensor : tensors) {
-    const auto* type = detail::find_stored_type(tensor.type);
+    const auto* type = find_stored_type(tensor.type);
     if (type == nullptr) throw Error("GGUF has no type number {}, for the tensor {:?}", tensor.type, tensor.name);
     header.put_string(tensor.name);
     header.put(static_cast<std::uint32_t>(tensor.extents.size()));
     for (const std::int64_t extent : tensor.extents) header.put(extent);
     header.put(tensor.type);
-    header.put(offset);
-    sizes.push_back(detail::stored_size(*type, tensor.extents, tensor.name));
-    offset += detail::round_up(sizes.back(), alignment);
+    header.put(offsets.emplace_back(size));
+    size += round_up(sizes.emplace_back(stored_size(*type, tensor.extents, tensor.name)), alignment);
   }
+  const Bytes start = round_up(std::ssize(header.bytes()), alignment);
+  for (Bytes& offset : offsets) offset += start;
+  size += start;
+  return layout;
+}
 
-  const auto pad = [&] { file.write(std::vector<std::byte>(detail::round_up(file.size(), alignment) - file.size())); };
+}  // namespace pi::detail::inline PI_ISA
+
+namespace pi::inline PI_ISA {
+
+// The caller publishes the file.
+inline void write_gguf(OutputFile& file, Metadata metadata, std::span<const TensorToWrite> tensors) {
+  const auto [header, offsets, sizes, size] = detail::lay_out_gguf(std::move(metadata), tensors);
+  const auto pad = [&] {
+    file.write(
+        std::vector<std::byte>(detail::round_up(file.size(), Bytes{detail::gguf_default_alignment}) - file.size()));
+  };
   file.write(header.bytes());
   pad();
   for (std::size_t index = 0; index < tensors.size(); ++index) {

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <system_error>
 #include <utility>
@@ -27,10 +28,10 @@ class OutputFile {
       throw Error("{}: cannot be written: not a regular file", path_.string());
     }
     partial_ = fmt::format("{}.{}.partial", path_.string(), ::getpid());
-    file_ = ::open(path_.has_parent_path() ? path_.parent_path().c_str() : ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    file_ = ::open(path_.has_parent_path() ? path_.parent_path().c_str() : ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
     if (file_ >= 0 && detail::is_present(own_link())) return;
     if (file_ >= 0) ::close(file_);
-    file_ = ::open(partial_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    file_ = ::open(partial_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
     check(file_ >= 0);
     named_ = true;
   }
@@ -51,6 +52,16 @@ class OutputFile {
       bytes = bytes.subspan(written);
       size_ += written;
     }
+  }
+
+  // Instead of write(): makes the file this long, all zeros, and maps it. The disk's room is taken at once.
+  std::shared_ptr<std::byte> map(Bytes size) {
+    errno = ::posix_fallocate(file_, 0, size);
+    check(errno == 0);
+    void* data = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
+    check(data != MAP_FAILED);
+    size_ = size;
+    return {static_cast<std::byte*>(data), [size](std::byte* all) { ::munmap(all, size); }};
   }
 
   // Gives the file its name, in place of any file that had it.

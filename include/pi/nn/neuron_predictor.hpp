@@ -89,7 +89,7 @@ class NeuronPredictor {
     const int width = in.size("embedding_length"), neurons = in.size("feed_forward_length");
     Declared own{in.vector("mean", width), in.vector("scale", width), in.vector("scores.bias", neurons)};
     if (kind == PredictorKind::one_bit || kind == PredictorKind::two_bit) {
-      const Format format = kind == PredictorKind::one_bit ? format_of<Q1> : format_of<Q2>;
+      const Format format = detail::copy_format(kind);
       own.rows = in.template matrix<QuantSet<Q1, Q2>>(
           "scores.weight", {neurons, detail::round_up(width, format.block_size), Role::predictor, 1, 0, format});
       return own;

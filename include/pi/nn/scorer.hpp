@@ -36,6 +36,8 @@ namespace pi::detail::inline PI_ISA {
 
 using FactorQuant = QuantSet<Q8_0, Q4_0, F16>;
 
+inline Format copy_format(PredictorKind kind) { return kind == PredictorKind::one_bit ? format_of<Q1> : format_of<Q2>; }
+
 template <Device D>
 struct Scorer {
   const float* mean = nullptr;   // [width]

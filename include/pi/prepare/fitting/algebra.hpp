@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <memory>
+#include <utility>
 
 #include "pi/cpu/queue.hpp"
 #include "pi/prepare/sparsity.hpp"
@@ -41,9 +43,14 @@ inline Vector deviations(const DenseRows& values) {
   return exact.max(1e-4F * exact.mean() + 1e-15F);
 }
 
+// Fills `out` with x * weights^T, or, by neuron, with x * weights.
+using Accelerator =
+    std::function<void(const Tensor<Cpu>& x, const Matrix<Cpu>& weights, bool by_neuron, const Tensor<Cpu>& out)>;
+
 class Algebra {
  public:
-  explicit Algebra(const Cpu& cpu) : cpu_(cpu), workshop_(cpu.pool()), queue_(cpu) {}
+  explicit Algebra(const Cpu& cpu, Accelerator accelerator = {})
+      : cpu_(cpu), workshop_(cpu.pool()), queue_(cpu), accelerator_(std::move(accelerator)) {}
 
   CpuQueue& queue() { return queue_; }
   Workshop& workshop() { return workshop_; }
@@ -68,6 +75,7 @@ class Algebra {
   // x * weights^T
   Dense project(const DenseRows& x, const Matrix<Cpu>& weights) {
     Dense out(x.rows(), weights.rows);
+    if (accelerated(x, weights, false, out)) return out;
     in_batches(x, out, [&](const auto& from, const auto& to) {
       multiply(workshop_, std::array{Product<Cpu>{weights, nullptr, to}}, from);
     });
@@ -77,6 +85,7 @@ class Algebra {
   // x * weights
   Dense combine(const DenseRows& x, const Matrix<Cpu>& weights) {
     Dense out = Dense::Zero(x.rows(), weights.columns);
+    if (accelerated(x, weights, true, out)) return out;
     in_batches(x, out, [&](const auto& from, const auto& to) { multiply_transposed(workshop_, weights, from, to); });
     return out;
   }
@@ -95,6 +104,13 @@ class Algebra {
 
   // What a predictor that is not floors gives for these inputs, exactly as the model would compute it.
   Dense scores(const FittedPredictor& predictor, const DenseRows& x) {
+    if (accelerator_ && predictor.hidden.rows == 0) {
+      const auto input =
+          queue_.standardize(view(x), predictor.mean.data(), predictor.scale.data(), predictor.rows.columns);
+      Dense out = project(input.matrix(), bind(predictor.rows));
+      out.array().rowwise() += as_vector(predictor.bias);
+      return out;
+    }
     const Scorer<Cpu> scorer{predictor.mean.data(),
                              predictor.scale.data(),
                              bind(predictor.hidden),
@@ -108,6 +124,11 @@ class Algebra {
   }
 
  private:
+  bool accelerated(const DenseRows& x, const Matrix<Cpu>& weights, bool by_neuron, Dense& out) const {
+    if (accelerator_) accelerator_(view(x), weights, by_neuron, view(out));
+    return accelerator_ != nullptr;
+  }
+
   // So many rows stay in the cache while the weights go by.
   static void in_batches(const DenseRows& x, Dense& out, const auto& work) {
     constexpr int batch = 256;
@@ -121,6 +142,7 @@ class Algebra {
   Cpu cpu_;
   Workshop workshop_;
   CpuQueue queue_;
+  Accelerator accelerator_;
 };
 
 }  // namespace pi::detail::inline PI_ISA

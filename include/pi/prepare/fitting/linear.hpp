@@ -40,7 +40,7 @@ inline FittedPredictor fit_copy(const Layer& layer, PredictorKind kind) {
   const Vector spread = deviations(layer.training()), balance = spread.sqrt() * root_mean_square(spread.sqrt());
   FittedPredictor predictor{kind, to_vector(column_means(layer.training())), to_vector(balance.inverse())};
   const Matrix<Cpu>& first = layer.source().first;
-  const Format format = kind == PredictorKind::one_bit ? format_of<Q1> : format_of<Q2>;
+  const Format format = copy_format(kind);
   const int width = layer.width(), columns = round_up(width, format.block_size);
   predictor.rows = layer.algebra().pack(format, first.rows, columns, [&](int row, Vector& values) {
     first.kernels->decode(row_address(first, row), 0, width, values.data());
