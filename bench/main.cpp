@@ -5,9 +5,11 @@
 #include <random>
 #include <vector>
 
+#include "census.hpp"
 #include "common/command_line.hpp"
 #include "common/console.hpp"
-#include "pi/runtime/generate.hpp"
+#include "pi/runtime/summary.hpp"
+#include "traffic.hpp"
 
 namespace pi::programs {
 namespace {
@@ -15,7 +17,7 @@ namespace {
 struct BenchFlags {
   ModelFlags model;
   int prompt = 512, generated = 64, batch = 1, depth = 0, repetitions = 3;
-  bool json = false, dry_run = false;
+  bool json = false, dry_run = false, verify = false;
 };
 
 void declare(CLI::App& app, BenchFlags& flags) {
@@ -27,6 +29,7 @@ void declare(CLI::App& app, BenchFlags& flags) {
   app.add_option("--depth", flags.depth, "Tokens in the context before each test")->check(between(0, 1 << 22));
   app.add_option("-r,--repetitions", flags.repetitions, "The median is reported")->check(between(1, 1000));
   app.add_flag("--json", flags.json, "Print JSON");
+  app.add_flag("--verify", flags.verify, "Also count, untimed, which neurons fire and which the predictors find");
   app.add_flag("--dry-run", flags.dry_run, "Print the placement, the memory and the predicted rate, and exit");
 }
 
@@ -42,11 +45,39 @@ class Workload {
     for (int done = 0; done < tokens; ++done) run(depth_ + done, 1);
   }
 
+  // Of one sequence. Timing the stages slows them a little, so these are tokens of their own.
+  std::vector<StageRow> stages(int tokens) {
+    constexpr int counted = 8;
+    StageTimes times;
+    session_.attach({.times = &times});
+    for (int turn = 0; turn < 3; ++turn) decode(1);
+    times = {};
+    decode(tokens);
+    NeuronTraffic neurons{session_.model().costs()};
+    session_.attach({.observer = std::ref(neurons)});
+    decode(std::min(tokens, counted));
+    session_.attach({});
+    return stage_table(session_.model(), times, tokens, neurons, std::min(tokens, counted),
+                       depth_ + (tokens + 1) / 2.0);
+  }
+
+  nlohmann::ordered_json census() {
+    constexpr int least_tokens = 1024;
+    const int length = std::min(512, session_.model().context());
+    Census census;
+    session_.attach({.observer = std::ref(census), .audit = true});
+    for (int done = 0; done < least_tokens; done += length) run(0, length, /*sequences=*/1);
+    session_.attach({});
+    return census.figures();
+  }
+
  private:
-  // Gives every sequence `count` tokens from `position` on.
-  void run(int position, int count) {
+  void run(int position, int count) { run(position, count, batch_); }
+
+  // Gives each sequence `count` tokens from `position` on.
+  void run(int position, int count, int sequences) {
     std::vector<Row> rows;
-    for (int sequence = 0; sequence < batch_; ++sequence) {
+    for (int sequence = 0; sequence < sequences; ++sequence) {
       const int base = sequence * session_.model().context();
       for (int at = position; at < position + count; ++at) {
         const auto token = static_cast<Token>(random_() % session_.model().vocabulary_size());
@@ -77,10 +108,38 @@ Bytes peak_resident_memory() {
   return usage.ru_maxrss * 1024;
 }
 
+void print_stages(const nlohmann::ordered_json& result) {
+  print_result(fmt::format("\n{:<12}{:>9}{:>9}{:>9}\n", "per token", "ms", "MB", "GB/s"));
+  for (const auto& [name, stage] : result["stages"].items()) {
+    const double seconds = stage["seconds"], bytes = stage["bytes"];
+    print_result(fmt::format(
+        "{:<12}{:>9.3f}{}\n", name, 1e3 * seconds,
+        bytes > 0 && seconds > 0 ? fmt::format("{:>9.1f}{:>9.1f}", bytes / 1e6, bytes / seconds / 1e9) : ""));
+  }
+  for (const auto& [key, name] :
+       {std::pair{"gpu_bytes_per_s", "the GPU's memory"}, {"host_bytes_per_s", "the host's memory"}}) {
+    if (result.contains(key)) print_result(fmt::format("{:<30}{:>9.1f}\n", name, result[key].get<double>() / 1e9));
+  }
+}
+
+void print_text(const nlohmann::ordered_json& result, const nlohmann::ordered_json& census) {
+  for (const auto& [key, name] : {std::pair{"prefill_tokens_per_s", "prompt"}, {"decode_tokens_per_s", "generation"}}) {
+    if (!result[key].is_null()) print_result(fmt::format("{:<12}{:.1f} tokens/s\n", name, result[key].get<double>()));
+  }
+  if (result["device"] == "cuda")
+    print_result(fmt::format("peak GPU    {}\n", format_bytes(result["peak_vram_bytes"])));
+  print_result(fmt::format("peak host   {}\n", format_bytes(result["peak_rss_bytes"])));
+  if (result.contains("stages")) print_stages(result);
+  if (!census.empty()) print_result("\n");
+  for (const auto& [name, value] : census.items())
+    print_result(fmt::format("{:<22}{:.4f}\n", name, value.get<double>()));
+}
+
 int bench(const BenchFlags& flags) {
   const int needed = flags.depth + std::max(flags.prompt, flags.generated);
   if (needed == flags.depth) throw Error("there is nothing to time: -p and -n are both 0");
   ModelFlags model_flags = flags.model;
+  model_flags.measure = true;
   if (model_flags.context == 0) model_flags.context = needed;
   if (model_flags.context < needed)
     throw Error("this needs a context of {}, and -c is {}", needed, model_flags.context);
@@ -96,23 +155,30 @@ int bench(const BenchFlags& flags) {
   for (int turn = 0; turn < 3; ++turn) workload.decode(std::min(flags.generated, 1));
   const auto decode = median_rate(flags, flags.generated, [&](int tokens) { workload.decode(tokens); });
 
-  if (flags.json) {
-    const nlohmann::ordered_json result{{"prefill_tokens_per_s", prefill},
-                                        {"decode_tokens_per_s", decode},
-                                        {"peak_vram_bytes", model.peak_vram()},
-                                        {"peak_rss_bytes", peak_resident_memory()},
-                                        {"device", model.on_gpu() ? "cuda" : "cpu"},
-                                        {"prompt_tokens", flags.prompt},
-                                        {"generated_tokens", flags.generated},
-                                        {"batch", flags.batch},
-                                        {"depth", flags.depth}};
-    print_result(result.dump() + "\n");
-    return 0;
+  nlohmann::ordered_json result{{"prefill_tokens_per_s", prefill},
+                                {"decode_tokens_per_s", decode},
+                                {"peak_vram_bytes", model.peak_vram()},
+                                {"peak_rss_bytes", peak_resident_memory()},
+                                {"device", model.on_gpu() ? "cuda" : "cpu"},
+                                {"prompt_tokens", flags.prompt},
+                                {"generated_tokens", flags.generated},
+                                {"batch", flags.batch},
+                                {"depth", flags.depth},
+                                {"host_weight_bytes", detail::host_bytes(model.internals())},
+                                {"host_bytes_per_s", model.machine().host_bandwidth}};
+  if (model.on_gpu())
+    result.update({{"gpu_bytes_per_s", model.machine().gpu_bandwidth}, {"link_share", model.machine().link_share}});
+  if (flags.generated > 0 && flags.batch == 1) {
+    for (const StageRow& row : workload.stages(std::min(flags.generated, 32)))
+      result["stages"][std::string(row.name)] = {{"seconds", row.seconds}, {"bytes", row.bytes}};
   }
-  if (!prefill.is_null()) print_result(fmt::format("prompt      {:.1f} tokens/s\n", prefill.get<double>()));
-  if (!decode.is_null()) print_result(fmt::format("generation  {:.1f} tokens/s\n", decode.get<double>()));
-  if (model.on_gpu()) print_result(fmt::format("peak GPU    {}\n", format_bytes(model.peak_vram())));
-  print_result(fmt::format("peak host   {}\n", format_bytes(peak_resident_memory())));
+  const auto census = flags.verify ? workload.census() : nlohmann::ordered_json::object();
+  if (flags.json) {
+    result.update(census);
+    print_result(result.dump() + "\n");
+  } else {
+    print_text(result, census);
+  }
   return 0;
 }
 

@@ -60,6 +60,7 @@ LoadOptions load_options(const ModelFlags& flags, int sequences) {
   if (flags.predictors) options.predictors = locate_model(*flags.predictors, std::cerr);
   options.sparse_threshold = flags.sparse_threshold;
   options.link_share = flags.link_share;
+  options.measure = flags.measure;
   options.pin = !flags.no_pin;
   options.cache_in_bytes = flags.cache == "q8_0";
   return options;

@@ -25,7 +25,7 @@ struct ModelFlags {
   std::optional<std::string> predictors;
   std::optional<float> sparse_threshold;
   std::optional<double> link_share;
-  bool no_pin = false;
+  bool no_pin = false, measure = false;
   std::string cache = "f16";
 };
 

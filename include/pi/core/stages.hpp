@@ -28,6 +28,7 @@ inline constexpr std::array<std::string_view, 7> stage_names{"other", "attention
 struct StageTimes {
   std::array<double, stage_names.size()> seconds{};  // on the device; together, the whole pass
   double host_seconds = 0;                           // of the CPU's work on cold weights, which overlaps a GPU's
+  double link_seconds = 0;                           // for which cold weights were being fetched
 
   double& operator[](Stage stage) { return seconds[static_cast<int>(stage)]; }
   double operator[](Stage stage) const { return seconds[static_cast<int>(stage)]; }

@@ -10,6 +10,7 @@
 
 #include "pi/core/slices.hpp"
 #include "pi/cuda/products.hpp"
+#include "pi/cuda/stage_clock.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
@@ -32,8 +33,9 @@ class GpuLink {
     Bay* bay = nullptr;  // with the listed gates
   };
 
-  GpuLink(const Cuda& device, const QueueLimits& limits, Arena& scratch, gpu::Stream stream)
+  GpuLink(const Cuda& device, const QueueLimits& limits, Arena& scratch, gpu::Stream stream, GpuStageClock& clock)
       : scratch_(scratch),
+        clock_(clock),
         main_(stream),
         bay_size_(limits.staging / 2),
         sixteenths_(static_cast<int>(std::lround(16 * limits.link_share))) {
@@ -173,7 +175,7 @@ class GpuLink {
     rest.copies[0] = rest.copies[--rest.count];  // the gates are there
     await(*claim.bay);
     input.open_gates(part, claim.list.data() + 1, claim.values);
-    gpu::fetch_rows(rest, main_);
+    launch(rest, main_);
     input.apply_up(part, claim.values);
     GpuOperand(claim.values, scratch_, main_).add_output(part, {}, y);
     vacate(*claim.bay);
@@ -197,9 +199,15 @@ class GpuLink {
 
   const Bay& fill(const Bay& bay, const gpu::Fetch& fetch, gpu::Event after) const {
     check(gpu::follow(after, own_.get()), "fetching weights");
-    gpu::fetch_rows(fetch, own_.get());
+    launch(fetch, own_.get());
     check(gpu::record(bay.filled.get(), own_.get()), "fetching weights");
     return bay;
+  }
+
+  void launch(const gpu::Fetch& fetch, gpu::Stream stream) const {
+    clock_.mark_fetch(stream);
+    gpu::fetch_rows(fetch, stream);
+    clock_.mark_fetch(stream);
   }
 
   void await(const Bay& bay) const { check(gpu::follow(bay.filled.get(), main_), "fetching weights"); }
@@ -210,6 +218,7 @@ class GpuLink {
   }
 
   Arena& scratch_;
+  GpuStageClock& clock_;
   gpu::Stream main_;
   Bytes bay_size_;
   int sixteenths_;

@@ -137,7 +137,7 @@ class GpuPasses {
     OwnedGraph graph;
     std::vector<std::function<void()>> feeds;
     std::vector<MailboxServer::Job> jobs;
-    std::vector<Stage> stages;
+    std::vector<GpuStageClock::Mark> marks;
     Tensor<Cpu> result;
     int chances = most_chances;  // replays that may still give up in a row
   };
@@ -192,7 +192,7 @@ class GpuPasses {
     try {
       Tensor<Cpu> result = enqueue(pass);
       check(gpu::synchronize(stream()), "running a step");
-      clock_.collect(clock_.stages());
+      clock_.collect(clock_.marks());
       return result;
     } catch (...) {
       gpu::synchronize(stream());  // nothing may still be using the staging
@@ -206,7 +206,7 @@ class GpuPasses {
     capturing_ = &recording;
     try {
       recording.result = unowned(enqueue(pass));
-      recording.stages = clock_.stages();
+      recording.marks = clock_.marks();
     } catch (...) {
       capturing_ = nullptr;
       gpu::end_capture(stream(), nullptr);
@@ -233,7 +233,7 @@ class GpuPasses {
     check(failure != nullptr ? failure : gpu::synchronize(stream()), "running a step");
     const bool finished = !server_->cancelled();
     recording.chances = finished ? most_chances : recording.chances - 1;
-    if (finished) clock_.collect(recording.stages);
+    if (finished) clock_.collect(recording.marks);
     ++(finished ? replayed_ : redone_);
     return finished;
   }

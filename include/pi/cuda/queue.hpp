@@ -18,7 +18,7 @@ class CudaQueue {
   explicit CudaQueue(const Cuda& device, const QueueLimits& limits = {})
       : scratch_([device](Bytes size) { return device.allocate(size); }, 2_MiB),
         passes_(device, scratch_),
-        link_(device, limits, scratch_, stream()) {
+        link_(device, limits, scratch_, stream(), passes_.clock()) {
     scratch_.take(limits.scratch);  // the arena keeps it
   }
   CudaQueue(const CudaQueue&) = delete;

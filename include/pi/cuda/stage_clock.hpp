@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "pi/core/stages.hpp"
@@ -13,6 +15,8 @@ namespace pi::detail::inline PI_ISA {
 
 class GpuStageClock {
  public:
+  using Mark = std::optional<Stage>;  // the stage that begins; none for either end of a fetch
+
   // Null stops it.
   void add_to(StageTimes* times) {
     times_ = times;
@@ -21,34 +25,47 @@ class GpuStageClock {
 
   bool runs() const { return times_ != nullptr; }
   StageTimes* times() const { return times_; }
-  const std::vector<Stage>& stages() const { return stages_; }
+  const std::vector<Mark>& marks() const { return marks_; }
 
   void begin(gpu::Stream stream) {
-    stages_.clear();
+    marks_.clear();
     enter(Stage::other, stream);
   }
 
-  void enter(Stage stage, gpu::Stream stream) {
-    if (!runs()) return;
-    if (stages_.size() == most_stamps) throw Error("a pass has too many stages to time");
-    gpu::stamp(stamps() + stages_.size(), stream);
-    stages_.push_back(stage);
-  }
+  void enter(Stage stage, gpu::Stream stream) { mark({stage}, stream); }
 
-  // Once a pass with these stages has ended.
-  void collect(std::span<const Stage> stages) const {
-    for (std::size_t at = 1; at < stages.size(); ++at)
-      (*times_)[stages[at - 1]] += 1e-9 * static_cast<double>(stamps()[at] - stamps()[at - 1]);
+  // Before a fetch, and again after it.
+  void mark_fetch(gpu::Stream stream) { mark(std::nullopt, stream); }
+
+  // Once a pass with these marks has ended.
+  void collect(std::span<const Mark> marks) const {
+    Stage stage = Stage::other;
+    double entered = 0, sign = -1;
+    for (std::size_t at = 0; at < marks.size(); ++at) {
+      const double time = 1e-9 * static_cast<double>(stamps()[at] - stamps()[0]);
+      if (const Mark& next = marks[at]) {
+        (*times_)[std::exchange(stage, *next)] += time - std::exchange(entered, time);
+      } else {
+        times_->link_seconds += std::exchange(sign, -sign) * time;
+      }
+    }
   }
 
  private:
-  static constexpr std::size_t most_stamps = 1 << 14;
+  static constexpr std::size_t most_stamps = 1 << 16;
 
   std::int64_t* stamps() const { return reinterpret_cast<std::int64_t*>(stamps_.get()); }
 
+  void mark(const Mark& what, gpu::Stream stream) {
+    if (!runs()) return;
+    if (marks_.size() == most_stamps) throw Error("a pass has too many stages to time");
+    gpu::stamp(stamps() + marks_.size(), stream);
+    marks_.push_back(what);
+  }
+
   StageTimes* times_ = nullptr;
   Buffer stamps_;
-  std::vector<Stage> stages_;
+  std::vector<Mark> marks_;
 };
 
 }  // namespace pi::detail::inline PI_ISA

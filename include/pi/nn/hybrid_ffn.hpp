@@ -1,14 +1,13 @@
-// A feed-forward layer whose hot neurons are on the device, and whose cold ones the CPU computes at the same time. All
+// An FFN whose hot neurons are on the device and whose cold ones stay on the host. The two are computed at once. All
 // of a neuron's weights are on one side, so a layer needs one hand-off, and none if it has no cold neurons.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <utility>
 
-#include "pi/nn/ffn_weights.hpp"
+#include "pi/nn/ffn_witness.hpp"
 #include "pi/nn/neuron_predictor.hpp"
 
 namespace pi::inline PI_ISA {
@@ -16,12 +15,7 @@ namespace pi::inline PI_ISA {
 template <Quants Q, Device D>
 class HybridFFN {
   using Parts = detail::FfnParts<D>;
-
-  // What the cold neurons did, kept only for an observer.
-  struct ColdWork {
-    Tensor<Cpu> values;
-    std::int64_t computed = 0;
-  };
+  using Witness = std::shared_ptr<detail::FfnWitness>;  // null if there is no observer
 
  public:
   // An FFN whose cold neurons are under way.
@@ -36,46 +30,21 @@ class HybridFFN {
       if (parts_->mapped.gate) step.enter(Stage::link);
       const Tensor<D> fetched_values = detail::link_of(step).feed_forward(claim_, x_, y);
       if (ticket_) step.enter(Stage::cpu), queue.join(*ticket_, y, Write::add);
-      if (!step.instruments().observer) return;
-      if (fetched_values)
-        *cold_work_ = {queue.download(fetched_values), count_chosen(step, cold_selection_, x_.rows(), claim_.count)};
-      report(step, hot_values, y);
+      if (!witness_) return;
+      if (hot_values) witness_->hot.values = queue.download(hot_values);
+      if (fetched_values) witness_->cold.values = queue.download(fetched_values);
+      step.instruments().observer(witness_->firing(*parts_, queue.download(x_), queue.download(y)));
     }
 
    private:
     friend HybridFFN;
 
-    void report(Step<D>& step, const Tensor<D>& hot_values, const Tensor<D>& y) const {
-      auto& queue = step.queue();
-      const int hot = parts_->hot.count(), cold = parts_->cold.count();
-      const std::span order(parts_->order);
-      Firing firing{parts_->name,
-                    parts_->hot.activation,
-                    queue.download(x_),
-                    detail::host_tensor(x_.rows(), hot + cold),
-                    queue.download(y),
-                    order.first(hot),
-                    cold > 0 ? cold_work_->computed : 0};
-      if (hot > 0) {
-        scatter(queue.download(hot_values), order.first(hot), firing.values);
-        firing.computed += count_chosen(step, hot_selection_, x_.rows(), hot);
-      }
-      if (cold > 0) scatter(cold_work_->values, order.subspan(hot), firing.values);
-      step.instruments().observer(firing);
-    }
-
-    static void scatter(const Tensor<Cpu>& from, std::span<const std::int32_t> columns, const Tensor<Cpu>& to) {
-      for (int row = 0; row < from.rows(); ++row) {
-        for (int i = 0; i < from.columns(); ++i) to.data(row)[columns[i]] = from.data(row)[i];
-      }
-    }
-
     const Parts* parts_ = nullptr;
     Tensor<D> x_;
-    Selection<D> hot_selection_, cold_selection_;
+    Selection<D> hot_selection_;
     detail::ClaimOf<D> claim_;
     std::optional<typename D::Queue::Ticket> ticket_;
-    std::shared_ptr<ColdWork> cold_work_;
+    Witness witness_;
   };
 
   explicit HybridFFN(const Loader<D>& in, const FfnOptions& options = {})
@@ -90,8 +59,10 @@ class HybridFFN {
     Pending pending;
     pending.parts_ = parts_.get();
     pending.x_ = x;
+    if (step.instruments().observer) pending.witness_ = std::make_shared<detail::FfnWitness>();
     if (cold > 0) start_cold(step, prediction, pending);
-    pending.hot_selection_ = select(step, prediction, 0, hot);
+    pending.hot_selection_ =
+        witnessed(step, select(step, prediction, 0, hot), pending.witness_, &detail::FfnWitness::hot);
     return pending;
   }
 
@@ -101,59 +72,40 @@ class HybridFFN {
   }
 
  private:
-  // A long prompt's are all fetched by the device. Otherwise it takes its share, unless an observer wants to see them
-  // in one place, and the CPU has the rest.
+  // The device fetches all of a long prompt's. Otherwise it takes its share, unless the CPU is to choose them or an
+  // observer to see them, and the CPU has the rest.
   void start_cold(Step<D>& step, Prediction<D> prediction, Pending& pending) const {
     const Tensor<D>& x = pending.x_;
     const int cold = parts_->cold.count();
+    const bool audits = step.instruments().audit, skips = step.predicts() && !audits;
     auto&& link = detail::link_of(step);
-    Neurons<D> mapped = parts_->mapped;
-    if (!step.predicts()) mapped.floors = nullptr;
-    const bool predicted = prediction.scores || prediction.cold_scores || prediction.score_on_host;
-    const bool streams = link.streams(mapped, x.rows(), predicted ? 2 * parts_->cold_firing : 1);
-    if (streams && prediction.score_on_host) prediction.cold_scores = scores_from_host(step, x, prediction);
-    pending.cold_selection_ = prediction.cold_scores
-                                  ? step.queue().select(prediction.cold_scores, prediction.threshold, nullptr, cold)
-                                  : select(step, prediction, parts_->hot.count(), cold);
-    if (step.instruments().observer) pending.cold_work_ = std::make_shared<ColdWork>();
-    if (!streams && (pending.cold_work_ || prediction.score_on_host)) mapped = {};
-    pending.claim_ = streams ? link.claim_all(mapped, pending.cold_selection_)
-                             : link.claim(mapped, x.rows(), pending.cold_selection_);
-    const int first = pending.claim_.count;
-    if (first == cold) return;
-    Neurons<Cpu> rest = detail::slice_neurons(parts_->cold, first, cold - first);
-    if (!step.predicts()) rest.floors = nullptr;
+    const bool predicted = !audits && (prediction.scores || prediction.cold_scores || prediction.score_on_host);
+    const bool streams = link.streams(parts_->mapped, x.rows(), predicted ? 2 * parts_->cold_firing : 1);
+    if ((streams || audits) && prediction.score_on_host) {
+      prediction.cold_scores = scores_from_host(step, x, prediction);
+      prediction.score_on_host = nullptr;
+    }
+    const Selection<D> chosen = witnessed(
+        step,
+        prediction.cold_scores ? step.queue().select(prediction.cold_scores, prediction.threshold, nullptr, cold)
+                               : select(step, prediction, parts_->hot.count(), cold),
+        pending.witness_, &detail::FfnWitness::cold);
+
+    Neurons<D> mapped = streams || !(pending.witness_ || prediction.score_on_host) ? parts_->mapped : Neurons<D>();
+    if (!skips) mapped.floors = nullptr;
+    pending.claim_ = streams ? link.claim_all(mapped, chosen) : link.claim(mapped, x.rows(), chosen);
+    if (pending.claim_.count == cold) return;
+    Neurons<Cpu> rest = detail::slice_neurons(parts_->cold, pending.claim_.count, cold - pending.claim_.count);
+    if (!skips) rest.floors = nullptr;
     step.enter(Stage::cpu);
     pending.ticket_ =
-        step.queue().start(x, pending.claim_.left, x.columns(), cold_job(rest, prediction, pending.cold_work_));
-  }
-
-  Tensor<D> scores_from_host(Step<D>& step, const Tensor<D>& x, const Prediction<D>& prediction) const {
-    const Tensor<D> scores = step.queue().tensor(x.rows(), parts_->cold.count());
-    const HostJob job = [this, score = prediction.score_on_host, threshold = prediction.threshold](
-                            CpuQueue& host, const Tensor<Cpu>& input, const Selection<Cpu>& /*selection*/,
-                            const Tensor<Cpu>& out) {
-      const Tensor<Cpu> given = score(host, input);
-      check_shape(given, out.rows(), out.columns());
-      if (given) out.matrix() = given.matrix();
-      if (!given) out.matrix().setConstant(threshold);
-    };
-    step.queue().join(step.queue().start(x, {}, scores.columns(), job), scores, Write::replace);
-    return scores;
+        step.queue().start(x, pending.claim_.left, x.columns(), cold_job(rest, prediction, pending.witness_));
   }
 
   template <class Side>
   void check_shape(const Tensor<Side>& scores, int rows, int columns) const {
     if (!scores || (scores.rows() == rows && scores.columns() == columns)) return;
     throw Error("{} needs {} x {} scores, not {} x {}", parts_->name, rows, columns, scores.rows(), scores.columns());
-  }
-
-  static std::int64_t count_chosen(const Selection<Cpu>& selection, int rows, int neurons) {
-    return selection ? selection.matrix().col(0).cast<std::int64_t>().sum() : std::int64_t{rows} * neurons;
-  }
-
-  static std::int64_t count_chosen(Step<D>& step, const Selection<D>& selection, int rows, int neurons) {
-    return count_chosen(selection ? step.queue().download(selection) : Selection<Cpu>(), rows, neurons);
   }
 
   Prediction<D> masked(Step<D>& step, const Tensor<D>& x) const {
@@ -168,21 +120,42 @@ class HybridFFN {
     if (!prediction.scores || count == 0) return {};
     const std::int32_t* order = parts_->device_order;
     const Tensor<D> scores = order != nullptr ? prediction.scores : prediction.scores.slice_columns(first, count);
-    return step.queue().select(scores, prediction.threshold, order != nullptr ? order + first : nullptr, count);
+    return step.queue().select(scores, prediction.threshold, detail::advanced(order, first), count);
   }
 
-  HostJob cold_job(const Neurons<Cpu>& neurons, const Prediction<D>& prediction,
-                   const std::shared_ptr<ColdWork>& kept) const {
+  // The selection to apply. An audit only takes note of it.
+  static Selection<D> witnessed(Step<D>& step, const Selection<D>& selection, const Witness& witness,
+                                detail::WitnessedSide detail::FfnWitness::* side) {
+    if (witness && selection) ((*witness).*side).chosen = step.queue().download(selection);
+    return step.instruments().audit ? Selection<D>() : selection;
+  }
+
+  Tensor<D> scores_from_host(Step<D>& step, const Tensor<D>& x, const Prediction<D>& prediction) const {
+    const HostJob job = [this, score = prediction.score_on_host, threshold = prediction.threshold](
+                            CpuQueue& host, const Tensor<Cpu>& input, const Selection<Cpu>& /*selection*/,
+                            const Tensor<Cpu>& out) {
+      const Tensor<Cpu> given = score(host, input);
+      check_shape(given, out.rows(), out.columns());
+      if (given) out.matrix() = given.matrix();
+      if (!given) out.matrix().setConstant(threshold);
+    };
+    Tensor<D> scores = step.queue().tensor(x.rows(), parts_->cold.count());
+    step.queue().join(step.queue().start(x, {}, scores.columns(), job), scores, Write::replace);
+    return scores;
+  }
+
+  HostJob cold_job(const Neurons<Cpu>& neurons, const Prediction<D>& prediction, const Witness& witness) const {
     return [=, this, score = prediction.score_on_host, threshold = prediction.threshold](
                CpuQueue& host, const Tensor<Cpu>& x, Selection<Cpu> chosen, const Tensor<Cpu>& out) {
       if (score) {
         const Tensor<Cpu> scores = score(host, x);
         check_shape(scores, x.rows(), neurons.count());
         if (scores) chosen = host.select(scores, threshold, nullptr, neurons.count());
+        if (scores && witness) witness->cold.chosen = chosen;
       }
       out.matrix().setZero();
       const Tensor<Cpu> values = host.feed_forward(neurons, x, chosen, out);
-      if (kept) *kept = {values, count_chosen(chosen, x.rows(), neurons.count())};
+      if (witness) witness->cold.values = values;
     };
   }
 

@@ -14,11 +14,13 @@ namespace pi::inline PI_ISA {
 struct Firing {
   std::string_view name;
   Activation activation;
-  Tensor<Cpu> input;                  // [rows, width]
-  Tensor<Cpu> values;                 // [rows, neurons], in the file's order; zero for a neuron that was skipped
-  Tensor<Cpu> residual;               // [rows, width], with the FFN's output added
-  std::span<const std::int32_t> hot;  // the neurons on the device
-  std::int64_t computed = 0;          // the neurons whose first row was read, summed over the rows
+  Tensor<Cpu> input;                         // [rows, width]
+  Tensor<Cpu> values;                        // [rows, neurons], in the file's order; zero for a neuron that was skipped
+  Tensor<Cpu> residual;                      // [rows, width], with the FFN's output added
+  std::span<const std::int32_t> hot;         // the neurons on the device
+  std::int64_t computed = 0;                 // the neurons whose first row was read, summed over the rows
+  std::int64_t cold_computed = 0;            // the cold ones among those
+  std::int64_t missed = 0, cold_missed = 0;  // in an audit: the firings that a predictor would have skipped
 };
 
 using Observer = std::function<void(const Firing&)>;
@@ -27,14 +29,15 @@ using Observer = std::function<void(const Firing&)>;
 // ones too. With no scores, the FFN is dense.
 using Masker = std::function<Tensor<Cpu>(std::string_view name, const Tensor<Cpu>& input)>;
 
-// A step with any of the first three is never captured.
+// A step with any of these but `times` is never captured.
 struct Instruments {
   Observer observer;
   Masker masker;                // in place of the model's own predictors and floors
   bool dense = false;           // ignores those
   StageTimes* times = nullptr;  // each pass adds to them
+  bool audit = false;  // every neuron is computed, and an observer is told what the predictors would have chosen
 
-  bool any() const { return observer || masker || dense; }
+  bool any() const { return observer || masker || dense || audit; }
 };
 
 template <Device D>

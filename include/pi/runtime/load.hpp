@@ -140,12 +140,11 @@ Model load(const DeviceOf<Stack>& device, Checkpoint checkpoint, const Policy& p
 
   const detail::GpuFigures gpu = detail::figures_of(device);
   detail::plan(*model, options, gpu.budget, gpu.driver);
-  if constexpr (D::has_own_memory) {
-    const bool fits = inventory.costs.bytes() <= model->plan.for_weights;
-    inventory.costs.machine.link_share = options.link_share.value_or(0);
-    detail::check_machine(inventory.costs.machine);
-    if (!fits) inventory.costs.machine = detail::rounded(detail::find_machine(device, *model, options));
-  }
+  const bool fits = inventory.costs.bytes() <= model->plan.for_weights;
+  model->machine = {.has_gpu = D::has_own_memory, .link_share = options.link_share.value_or(0)};
+  detail::check_machine(model->machine);
+  if (!fits || options.measure) model->machine = detail::find_machine(device, *model, options);
+  if (!fits) inventory.costs.machine = detail::rounded(model->machine);
   detail::place(*model, policy, gpu);
 
   const Bytes resident = resident_bytes(model->placement, inventory.costs);

@@ -33,6 +33,7 @@ struct LoadOptions {
   std::optional<double> link_share;
   bool pin = true;              // cold weights in memory; otherwise the GPU fetches none, not even for a prompt
   bool cache_in_bytes = false;  // keys and values in 8 bits, and not 16
+  bool measure = false;         // the Machine, even where the placement does not need it
 };
 
 }  // namespace pi::inline PI_ISA

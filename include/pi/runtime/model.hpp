@@ -38,6 +38,8 @@ struct LoadedModel {
   std::optional<Tokenizer> tokenizer;
   Placement placement;
   MemoryPlan plan;
+  Machine machine;
+  Bytes slot_size = 0;
   int slots = 0;
   bool on_gpu = false;
   std::vector<std::string> summary, notices;
@@ -73,6 +75,10 @@ class Model {
   const Costs& costs() const { return loaded_->inventory().costs; }
   const Placement& placement() const { return loaded_->placement; }
   const Profile& profile() const { return loaded_->inventory().profile; }
+
+  // As it was measured, if the model did not fit or LoadOptions::measure was set. costs() has it rounded.
+  const Machine& machine() const { return loaded_->machine; }
+  Bytes cache_bytes_per_slot() const { return loaded_->slot_size; }
 
   // The most GPU memory that the process has held, the driver's share included.
   Bytes peak_vram() const { return loaded_->peak_device_memory(); }

@@ -49,6 +49,7 @@ inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, B
   needs.taken = taken;
   model.plan = plan_memory(needs, budget, wanted, /*context_may_shrink=*/options.context == 0);
   if (model.on_gpu && options.pin) set_staging_aside(model.plan, needs);
+  model.slot_size = slot_bytes(model.inventory());
   model.slots = model.plan.context * options.sequences;
   if (model.plan.context < wanted) {
     model.notices.push_back(
@@ -71,7 +72,9 @@ Machine find_machine(const D& device, const LoadedModel& model, const LoadOption
   if constexpr (D::has_own_memory) {
     if (!options.gpu_bandwidth) machine.gpu_bandwidth = measure_bandwidth(device, format, model.plan.for_weights);
     if (!options.handoff_seconds) machine.handoff_seconds = measure_handoff(device);
-    if (model.plan.staging > 0 && options.link_share != 0) {
+    machine.link_share = options.link_share.value_or(0);
+    check_machine(machine);
+    if (model.plan.staging > 0 && options.link_share != 0 && model.inventory().costs.bytes() > model.plan.for_weights) {
       const Lanes lanes = measure_lanes(device, format, model.plan.staging, options.link_share);
       machine.link_share = lanes.share;
       if (!options.host_bandwidth && lanes.share > 0) machine.host_bandwidth = lanes.bandwidth;
@@ -91,17 +94,18 @@ inline bool may_pin(const LoadedModel& model) {
 // Once it is known what could be pinned.
 template <Device D>
 void settle_lanes(LoadedModel& model, const Placer<D>& placer) {
-  const double share = model.inventory().costs.machine.link_share;
   if (model.plan.staging > 0 && (placer.mapping_failure() != nullptr || !may_pin(model))) {
     model.notices.push_back(fmt::format("{} cold weights could be pinned ({}), so the CPU alone reads the rest",
                                         placer.has_mapped() ? "only some" : "no",
                                         may_pin(model) ? placer.mapping_failure() : "too little memory"));
   }
-  if (!placer.has_mapped()) model.plan.staging = 0;
-  if (!placer.has_mapped()) return;
+  if (!placer.has_mapped()) {
+    model.plan.staging = 0, model.machine.link_share = 0;
+    return;
+  }
   model.summary.push_back(fmt::format(
       "link:  the GPU fetches {:.0f}% of the cold weights that a token needs, and all for a prompt; staging {}",
-      100 * share, format_bytes(model.plan.staging)));
+      100 * model.machine.link_share, format_bytes(model.plan.staging)));
 }
 
 template <PlacementPolicy Policy>
