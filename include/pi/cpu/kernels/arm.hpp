@@ -1,6 +1,8 @@
 // The NEON vocabulary for kernels.inl, all but the product of bytes, which neon.hpp adds.
 #pragma once
 
+#ifdef __aarch64__
+
 #include <arm_neon.h>
 
 #include "pi/cpu/kernels/vocabulary.hpp"
@@ -171,3 +173,5 @@ inline void transpose(Strided<const float> from, int rows, int columns, Strided<
 }
 
 }  // namespace pi::detail::inline PI_ISA::arm
+
+#endif

@@ -2,6 +2,8 @@
 // are, and the second is used only where the processor has it.
 #pragma once
 
+#ifdef __aarch64__
+
 #include "pi/cpu/kernels/arm.hpp"
 
 #define PI_TARGET
@@ -63,3 +65,5 @@ using ByteSum = LongSum;
 
 #undef PI_INLINE
 #undef PI_TARGET
+
+#endif
