@@ -3,10 +3,14 @@ project(pi VERSION 0.1.0 DESCRIPTION "Large language models on one consumer GPU"
 
 option(PI_BUILD_PROGRAMS "Build pi-chat and the other programs" ${PROJECT_IS_TOP_LEVEL})
 option(PI_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(PI_INSTALL "Give `cmake --install` the library and the programs" ${PROJECT_IS_TOP_LEVEL})
 set(PI_CUDA AUTO CACHE STRING "Build pi::cuda: ON, OFF, or AUTO for wherever there is a toolkit")
 
 include(cmake/Library.cmake)
 include(cmake/Cuda.cmake)
+if(PI_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(PI_BUILD_PROGRAMS OR PI_BUILD_TESTS)
   include(cmake/OwnCode.cmake)

@@ -42,7 +42,10 @@ file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/pi/cuda/kernel
 add_library(pi_cuda STATIC ${kernels})
 add_library(pi::cuda ALIAS pi_cuda)
 set_target_properties(pi_cuda PROPERTIES CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON POSITION_INDEPENDENT_CODE ON
-                                         CUDA_RUNTIME_LIBRARY None)
+                                         CUDA_RUNTIME_LIBRARY None EXPORT_NAME cuda)
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT PI_INSTALL)
+  set_target_properties(pi_cuda PROPERTIES EXCLUDE_FROM_ALL ON)  # it takes minutes, so only for a parent that links it
+endif()
 target_include_directories(pi_cuda PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(pi_cuda PRIVATE -Xcompiler=-Wall,-Wextra,-Wno-unknown-pragmas
                                        $<$<BOOL:${PI_WERROR}>:--Werror=all-warnings -Xcompiler=-Werror>)

@@ -1,0 +1,33 @@
+# What the headers need. The installed package reads this too. A target that the including project already has is used
+# as it is. If any is not found, pi_missing says so.
+if(NOT TARGET Eigen3::Eigen)
+  find_package(Eigen3 QUIET NO_MODULE)
+endif()
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json QUIET)
+endif()
+if(NOT TARGET fmt::fmt)
+  find_package(fmt 9 QUIET)
+endif()
+find_package(Threads QUIET)
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(PI_TEXT QUIET IMPORTED_TARGET GLOBAL libpcre2-8 libutf8proc)
+endif()
+
+find_path(PI_XSIMD_INCLUDE_DIR xsimd/xsimd.hpp)  # Debian's CMake package links a library that does not exist
+if(PI_XSIMD_INCLUDE_DIR AND NOT TARGET pi::xsimd)
+  add_library(pi::xsimd INTERFACE IMPORTED)
+  target_include_directories(pi::xsimd INTERFACE ${PI_XSIMD_INCLUDE_DIR})
+endif()
+
+set(pi_dependencies Eigen3::Eigen nlohmann_json::nlohmann_json fmt::fmt Threads::Threads PkgConfig::PI_TEXT pi::xsimd)
+set(pi_missing "")
+foreach(pi_dependency IN LISTS pi_dependencies)
+  if(NOT TARGET ${pi_dependency})
+    string(APPEND pi_missing " ${pi_dependency}")
+  endif()
+endforeach()
+if(pi_missing)
+  set(pi_missing "pi needs Eigen, xsimd, nlohmann/json, fmt 9, PCRE2, utf8proc and pkg-config. Not found:${pi_missing}")
+endif()
