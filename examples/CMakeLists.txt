@@ -1,4 +1,5 @@
 # The programs, and the code that they share.
+add_subdirectory(extending)
 add_subdirectory(hub)
 find_package(CLI11 REQUIRED)
 pkg_check_modules(PI_EDIT REQUIRED IMPORTED_TARGET libedit)

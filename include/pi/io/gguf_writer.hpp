@@ -84,6 +84,7 @@ struct TensorToWrite {
   std::uint32_t type = 0;
   std::vector<std::int64_t> extents;  // fastest first
   std::function<void(OutputFile&)> write;
+  Bytes size = 0;  // needed only for a format of your own
 };
 
 }  // namespace pi::inline PI_ISA
@@ -109,13 +110,15 @@ inline GgufLayout lay_out_gguf(Metadata metadata, std::span<const TensorToWrite>
 
   for (const TensorToWrite& tensor : tensors) {
     const auto* type = find_stored_type(tensor.type);
-    if (type == nullptr) throw Error("GGUF has no type number {}, for the tensor {:?}", tensor.type, tensor.name);
+    if (type == nullptr && tensor.size <= 0)
+      throw Error("GGUF has no type number {}, for the tensor {:?}", tensor.type, tensor.name);
     header.put_string(tensor.name);
     header.put(static_cast<std::uint32_t>(tensor.extents.size()));
     for (const std::int64_t extent : tensor.extents) header.put(extent);
     header.put(tensor.type);
     header.put(offsets.emplace_back(size));
-    size += round_up(sizes.emplace_back(stored_size(*type, tensor.extents, tensor.name)), alignment);
+    sizes.push_back(type != nullptr ? stored_size(*type, tensor.extents, tensor.name) : tensor.size);
+    size += round_up(sizes.back(), alignment);
   }
   const Bytes start = round_up(std::ssize(header.bytes()), alignment);
   for (Bytes& offset : offsets) offset += start;

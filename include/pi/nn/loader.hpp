@@ -133,6 +133,9 @@ class Loader {
     if (detail::find_kernels<Q>(device, format.id) == nullptr) refuse_type(tensor, format.id);
 
     const Bytes row_bytes = decoder->format.bytes(columns);
+    // Only here is the size of a user's own format known.
+    if (columns % decoder->format.block_size != 0 || std::ssize(stored.bytes) < options.interleaved * row_bytes * rows)
+      refuse("the tensor {:?} does not hold {} rows of whole {} blocks", name(tensor), rows, decoder->format.name);
     const WeightView view{decoder->format, stored.bytes.data() + options.part * row_bytes, rows, columns,
                           options.interleaved * row_bytes};
     inventory().matrices.push_back({name(tensor), scope_, options.role, view, decoder, format});
