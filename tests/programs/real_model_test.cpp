@@ -1,4 +1,4 @@
-// SmolLM2-135M-Instruct, which is downloaded once, beside the results of transformers.
+// SmolLM2-135M-Instruct and GPT-2, which are downloaded once, beside the results of transformers.
 #include "pi/io/open.hpp"
 #include "programs/running.hpp"
 #include "support/tiny_llama.hpp"
@@ -6,16 +6,66 @@
 namespace pi::test {
 namespace {
 
-struct SmolLm {
-  const std::string name = "HuggingFaceTB/SmolLM2-135M-Instruct";
+struct RealModel {
+  const std::string name;
   TemporaryFolder folder;
   const std::string wikitext = reference_data() / "wikitext-2-test.txt";
-  const Command france{"-p", "What is the capital of France?", "--temp", "0"};
 
   bool downloads() const {
     return run({"pi-eval", "tokenize", "-m", name, "-f", write_file(folder / "x", "x")}).status == 0;
   }
   nlohmann::json expected() const { return Metadata::read_json(reference_data() / "real-models.json").json().at(name); }
+
+  nlohmann::json ids_of(const std::string& text) const {
+    return run({"pi-eval", "tokenize", "-m", name, "-f", write_file(folder / "text", text)}).json()["ids"];
+  }
+
+  void check_tokens_and_replies() const {
+    const nlohmann::json all = expected();
+    for (const auto& entry : all.at("tokenize")) CHECK(ids_of(entry["text"]) == entry["ids"]);
+    for (const auto& entry : all.at("generate")) {
+      CHECK(ids_of(entry["rendered"]) == entry["ids"]);
+      check_logits(entry);
+      check_reply(entry);
+    }
+  }
+
+  void check_logits(const nlohmann::json& entry) const {
+    const std::string ids = entry["ids"].dump();
+    const auto logits = run({"pi-eval", "logits", "-m", name, "--ids", ids.substr(1, ids.size() - 2)}).json()["logits"];
+    for (std::size_t rank = 0; rank < entry["top_ids"].size(); ++rank) {
+      CHECK(std::abs(logits[entry["top_ids"][rank].get<int>()].get<double>() -
+                     entry["top_logits"][rank].get<double>()) < 0.1);
+    }
+  }
+
+  // Up to the first step that rounding could decide.
+  void check_reply(const nlohmann::json& entry) const {
+    const auto margins = entry["greedy_margins"].get<std::vector<double>>();
+    const auto clear_steps =
+        std::ranges::find_if(margins, [](double margin) { return margin < 0.1; }) - margins.begin();
+    Outcome reply =
+        run({"pi-chat", "-m", name, "-p", entry["prompt"], "--temp", "0", "-n", std::to_string(clear_steps)});
+    REQUIRE(reply.out.size() > 1);
+    reply.out.pop_back();
+    CHECK(entry["greedy_text"].get<std::string>().starts_with(reply.out));
+    CHECK(reply.says(fmt::format("prompt: {} tokens", entry["ids"].size())));
+    CHECK(reply.says(fmt::format("reply: {} tokens", clear_steps)));
+  }
+
+  void check_perplexity(double perplexity) const {
+    CHECK(std::abs(perplexity / expected()["perplexity_8x512"].get<double>() - 1) < 0.005);
+  }
+};
+
+struct RealGpt2 : RealModel {
+  RealGpt2() : RealModel{"openai-community/gpt2"} {}
+};
+
+struct SmolLm : RealModel {
+  const Command france{"-p", "What is the capital of France?", "--temp", "0"};
+
+  SmolLm() : RealModel{"HuggingFaceTB/SmolLM2-135M-Instruct"} {}
 
   // PI_TEST_PREPARED names one that was made beforehand, for a machine that cannot download.
   std::string prepared() const {
@@ -38,30 +88,7 @@ TEST_CASE_FIXTURE(SmolLm, "SmolLM2 knows the capital of France, as downloaded an
 TEST_CASE_FIXTURE(SmolLm, "SmolLM2's ids, logits and replies are those of transformers") {
   SKIP_WITHOUT_REFERENCE_DATA();
   SKIP_WITHOUT_DOWNLOAD();
-  const auto ids_of = [&](const std::string& text) {
-    return run({"pi-eval", "tokenize", "-m", name, "-f", write_file(folder / "text", text)}).json()["ids"];
-  };
-  const nlohmann::json all = expected();
-  for (const auto& entry : all["tokenize"]) CHECK(ids_of(entry["text"]) == entry["ids"]);
-  for (const auto& entry : all["generate"]) {
-    CHECK(ids_of(entry["rendered"]) == entry["ids"]);
-    const std::string ids = entry["ids"].dump();
-    const auto logits = run({"pi-eval", "logits", "-m", name, "--ids", ids.substr(1, ids.size() - 2)}).json()["logits"];
-    for (std::size_t rank = 0; rank < entry["top_ids"].size(); ++rank) {
-      CHECK(std::abs(logits[entry["top_ids"][rank].get<int>()].get<double>() -
-                     entry["top_logits"][rank].get<double>()) < 0.1);
-    }
-    const auto margins = entry["greedy_margins"].get<std::vector<double>>();
-    const auto clear_steps =
-        std::ranges::find_if(margins, [](double margin) { return margin < 0.1; }) - margins.begin();
-    Outcome reply =
-        run({"pi-chat", "-m", name, "-p", entry["prompt"], "--temp", "0", "-n", std::to_string(clear_steps)});
-    REQUIRE(reply.out.size() > 1);
-    reply.out.pop_back();
-    CHECK(entry["greedy_text"].get<std::string>().starts_with(reply.out));
-    CHECK(reply.says(fmt::format("prompt: {} tokens", entry["ids"].size())));
-    CHECK(reply.says(fmt::format("reply: {} tokens", clear_steps)));
-  }
+  check_tokens_and_replies();
 }
 
 TEST_CASE_FIXTURE(SmolLm, "SmolLM2's perplexity is that of transformers, and quantising keeps it close") {
@@ -71,10 +98,16 @@ TEST_CASE_FIXTURE(SmolLm, "SmolLM2's perplexity is that of transformers, and qua
     return run({"pi-eval", "perplexity", "-m", name, "-f", wikitext, "--quant", quant, "--against", name}).json();
   };
   const auto eight_bits = score("q8_0");
-  CHECK(std::abs(eight_bits["reference_perplexity"].get<double>() / expected()["perplexity_8x512"].get<double>() - 1) <
-        0.005);
+  check_perplexity(eight_bits["reference_perplexity"]);
   CHECK(eight_bits["kl"] < 0.005);
   CHECK(score("q4_0")["kl"] < 0.222);  // llama.cpp's Q4_0
+}
+
+TEST_CASE_FIXTURE(RealGpt2, "GPT-2's ids, logits, replies and perplexity are those of transformers") {
+  SKIP_WITHOUT_REFERENCE_DATA();
+  SKIP_WITHOUT_DOWNLOAD();
+  check_tokens_and_replies();
+  check_perplexity(run({"pi-eval", "perplexity", "-m", name, "-f", wikitext}).json()["perplexity"]);
 }
 
 // Leaves only the first third of each layer's neurons.
