@@ -39,6 +39,7 @@ def main() -> int:
     flags = flags_of([entry["command"] for entry in entries if not entry["file"].endswith(".cu")])
     flags += ["-Wno-unknown-warning-option"]
     flags += ["-Wno-deprecated-declarations"]  # in libstdc++ 12's stable_sort; g++ still checks ours
+    flags += ["-Wno-return-type"]  # a main() that has been renamed need not end in a return
 
     files = [file for file in sources.files("*.cpp") if file != ALONE]
     reached = sources.reached_from(files)

@@ -1,4 +1,4 @@
-# What `cmake --install` puts in place, apart from the programs: the headers, pi::cuda, and the package for find_package.
+# What `cmake --install` puts in place, apart from the programs: the headers, pi::cuda, and the package.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pi)
