@@ -1,4 +1,5 @@
 // pi-bench: times reading a prompt and generating, separately, on random tokens.
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -17,7 +18,7 @@ namespace {
 struct BenchFlags {
   ModelFlags model;
   int prompt = 512, generated = 64, batch = 1, depth = 0, repetitions = 3;
-  bool json = false, dry_run = false, verify = false;
+  bool json = false, dry_run = false, verify = false, dense = false;
 };
 
 void declare(CLI::App& app, BenchFlags& flags) {
@@ -30,12 +31,15 @@ void declare(CLI::App& app, BenchFlags& flags) {
   app.add_option("-r,--repetitions", flags.repetitions, "The median is reported")->check(between(1, 1000));
   app.add_flag("--json", flags.json, "Print JSON");
   app.add_flag("--verify", flags.verify, "Also count, untimed, which neurons fire and which the predictors find");
+  app.add_flag("--no-predictors", flags.dense, "Leave them unused, to see what they save")->excludes("--verify");
   app.add_flag("--dry-run", flags.dry_run, "Print the placement, the memory and the predicted rate, and exit");
 }
 
 class Workload {
  public:
-  Workload(const Model& model, const BenchFlags& flags) : session_(model), batch_(flags.batch), depth_(flags.depth) {
+  Workload(const Model& model, const BenchFlags& flags)
+      : session_(model), batch_(flags.batch), depth_(flags.depth), dense_(flags.dense) {
+    session_.attach({.dense = dense_});
     run(0, depth_);
   }
 
@@ -49,14 +53,14 @@ class Workload {
   std::vector<StageRow> stages(int tokens) {
     constexpr int counted = 8;
     StageTimes times;
-    session_.attach({.times = &times});
+    session_.attach({.dense = dense_, .times = &times});
     for (int turn = 0; turn < 3; ++turn) decode(1);
     times = {};
     decode(tokens);
     NeuronTraffic neurons{session_.model().costs()};
-    session_.attach({.observer = std::ref(neurons)});
+    session_.attach({.observer = std::ref(neurons), .dense = dense_});
     decode(std::min(tokens, counted));
-    session_.attach({});
+    session_.attach({.dense = dense_});
     return stage_table(session_.model(), times, tokens, neurons, std::min(tokens, counted),
                        depth_ + (tokens + 1) / 2.0);
   }
@@ -64,10 +68,12 @@ class Workload {
   nlohmann::ordered_json census() {
     constexpr int least_tokens = 1024;
     const int length = std::min(512, session_.model().context());
+    ::mallopt(M_MMAP_MAX, 0),
+        ::mallopt(M_TRIM_THRESHOLD, -1);  // fresh pages for each layer would take most of the time
     Census census;
     session_.attach({.observer = std::ref(census), .audit = true});
     for (int done = 0; done < least_tokens; done += length) run(0, length, /*sequences=*/1);
-    session_.attach({});
+    session_.attach({.dense = dense_});
     return census.figures();
   }
 
@@ -89,6 +95,7 @@ class Workload {
 
   Session session_;
   int batch_, depth_;
+  bool dense_;
   std::mt19937 random_{1};
 };
 

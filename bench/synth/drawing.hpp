@@ -47,13 +47,15 @@ class Drawer {
     });
   }
 
-  // All tensors of the file that start so, except those of a prepared FFN. Biases stay zero.
+  // All tensors of the file that start so, except those of an FFN that is to be calibrated. Biases stay zero.
   void draw_all(const ModelFile& file, const std::string& prefix) const {
     for (const TensorToWrite& tensor : file.tensors()) {
       const std::string& name = tensor.name;
       if (!name.starts_with(prefix)) continue;
       if (name.find("_norm") != std::string::npos) file.write(name, norm_vector(workload_, name.ends_with(".bias")));
-      if (tensor.extents.size() == 2 && !detail::is_fitted(name)) draw_matrix(file.sheet(name), name);
+      if (tensor.extents.size() == 2 &&
+          (file.kind() == FileKind::plain || !name.starts_with("blk.") || name.find("attn") != std::string::npos))
+        draw_matrix(file.sheet(name), name);
     }
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,7 +12,7 @@
 #include "pi/prepare/fitting/linear.hpp"
 #include "pi/prepare/fitting/recall.hpp"
 #include "pi/prepare/profiler.hpp"
-#include "synth/drawing.hpp"
+#include "synth/powerinfer_predictor.hpp"
 
 namespace pi::synth {
 
@@ -68,11 +69,17 @@ class LayerMaker {
     profiler(firing);
     const std::vector<float> rates = profiler.profile().at(ffn_name);
     const std::vector<std::int32_t> order = detail::hottest_order(rates);
+    if (file_.kind() == FileKind::powerinfer) return write_unsorted(firing, rates, order);
     file_.write(name("ffn_rates"), rates, order);
     const Sheet sorted = file_.sheet(name("ffn_neurons.weight"));
     algebra_.workshop().for_each_row(sorted.rows,
                                      [&](int row) { std::copy_n(ffn(0)[order[row]], sorted.stride, sorted[row]); });
-    if (shape_.planted) file_.write(layer_, fit(firing, order), order);
+    if (!shape_.planted) return;
+    fit(firing, [&](const detail::Layer& layer) {
+      FittedPredictor predictor = detail::fit_copy(layer, recipe_.predictor);
+      detail::set_recall(layer, predictor, order, recipe_.recall);
+      file_.write(layer_, predictor, order);
+    });
   }
 
  private:
@@ -159,7 +166,20 @@ class LayerMaker {
     });
   }
 
-  FittedPredictor fit(const Firing& firing, std::span<const std::int32_t> order) {
+  void write_unsorted(const Firing& firing, const std::vector<float>& rates, std::span<const std::int32_t> order) {
+    file_.write(name("ffn_rates"), rates);
+    int part = 0;
+    for (const char* tensor : {"ffn_gate.weight", "ffn_up.weight", "ffn_down_t.weight"}) {
+      const Sheet from = ffn(part++), to = file_.sheet(name(tensor));
+      algebra_.workshop().for_each_row(to.rows, [&](int row) { std::copy_n(from[row], to.stride, to[row]); });
+    }
+    fit(firing, [&](const detail::Layer& layer) {
+      write_powerinfer_predictor(layer, 1 / input_.col(0).mean(), order, recipe_.recall,
+                                 file_.sheet(name("fc1.weight")), file_.sheet(name("fc2.weight")));
+    });
+  }
+
+  void fit(const Firing& firing, const std::function<void(const detail::Layer&)>& work) {
     const Bytes row_bytes = shape_.format.bytes(shape_.width);
     const detail::FfnSource source{name("ffn"),
                                    activation(),
@@ -171,10 +191,7 @@ class LayerMaker {
                                    (parts() - 1) * row_bytes};
     detail::InputReservoir inputs;
     inputs.add(firing);
-    const detail::Layer layer(algebra_, source, inputs);
-    FittedPredictor predictor = detail::fit_copy(layer, recipe_.predictor);
-    detail::set_recall(layer, predictor, order, recipe_.recall);
-    return predictor;
+    work(detail::Layer(algebra_, source, inputs));
   }
 
   const Recipe& recipe_;

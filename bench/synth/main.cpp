@@ -23,7 +23,7 @@ struct SynthFlags {
   std::optional<double> hot_share;
   std::uint64_t seed = 1;
   int threads = 0, shrink = 1;
-  bool plain = false;
+  bool plain = false, powerinfer = false;
 };
 
 void declare(CLI::App& app, SynthFlags& flags) {
@@ -33,6 +33,8 @@ void declare(CLI::App& app, SynthFlags& flags) {
   app.add_option("--workload", flags.workload, "The model to make")->required()->check(CLI::IsMember(names));
   app.add_option("-o,--output", flags.output, "The file to write")->required();
   app.add_flag("--plain", flags.plain, "Ordinary GGUF of the same shape, with nothing planted, for other engines");
+  app.add_flag("--powerinfer", flags.powerinfer, "In PowerInfer's unsorted layout, with its kind of predictor")
+      ->excludes("--plain");
   app.add_option("--layers", flags.layers, "In place of the workload's")->check(between(1, 1000));
   app.add_option("--hot-share", flags.hot_share, "The share of neurons that will be hot, for which the recall is set")
       ->check(between(0, 1));
@@ -87,9 +89,17 @@ detail::Accelerator accelerator_for([[maybe_unused]] const Cpu& cpu, [[maybe_unu
   return {};
 }
 
-// With a GPU, much of a layer's work is serial, so several teams of threads each take a layer.
+// With a GPU, much of a layer's work is serial, so several teams of threads each take a layer, if there is memory.
+int team_count(const Recipe& recipe, int threads) {
+  const Workload& shape = recipe.workload;
+  const Bytes each = shape.neurons *
+                     (3 * shape.format.bytes(shape.width) + 10 * std::ssize(recipe.calibration) * Bytes{sizeof(float)});
+  return static_cast<int>(
+      std::clamp<Bytes>(std::min<Bytes>(threads / 3, available_host_memory() * 3 / 4 / each), 1, 5));
+}
+
 void make_layers(const Recipe& recipe, ModelFile& file, Dense residual, int threads, bool on_gpu) {
-  const int layers = recipe.workload.layers, teams = on_gpu ? std::clamp(threads / 3, 1, 5) : 1;
+  const int layers = recipe.workload.layers, teams = on_gpu ? team_count(recipe, threads) : 1;
   std::vector<std::promise<void>> ran(layers);
   std::vector<std::future<void>> turns;
   turns.reserve(layers);
@@ -128,7 +138,10 @@ int synthesise(const SynthFlags& flags) {
   const bool on_gpu =
       flags.device != "cpu" && uses_gpu(flags.device == "cuda" ? DeviceChoice::cuda : DeviceChoice::automatic);
   const Recipe recipe = recipe_of(flags);
-  ModelFile file(flags.output, recipe.workload, flags.plain, recipe.predictor);
+  if (flags.powerinfer && !(recipe.workload.gated() && recipe.workload.planted))
+    throw Error("--powerinfer is for relu-7b and relu-70b");
+  const FileKind kind = flags.plain ? FileKind::plain : (flags.powerinfer ? FileKind::powerinfer : FileKind::prepared);
+  ModelFile file(flags.output, recipe.workload, kind, recipe.predictor);
   const Cpu cpu({.threads = flags.threads});
   detail::Workshop workshop(cpu.pool());
   const Drawer drawer(recipe.workload, recipe.seed, workshop);

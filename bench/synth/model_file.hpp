@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <map>
+#include <cstring>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -24,17 +24,19 @@ struct Sheet {
 
 inline std::string in_layer(int layer, std::string_view name) { return fmt::format("blk.{}.{}", layer, name); }
 
+enum class FileKind : std::uint8_t { prepared, plain, powerinfer };
+
 class ModelFile {
  public:
-  // A plain file is ordinary GGUF. Any other is prepared, with predictors of this kind.
-  ModelFile(const std::filesystem::path& path, const Workload& workload, bool plain, PredictorKind kind)
-      : workload_(workload), file_(path) {
-    declare_settings(plain);
+  // `predictor` is that of a prepared file.
+  ModelFile(const std::filesystem::path& path, const Workload& workload, FileKind kind, PredictorKind predictor)
+      : workload_(workload), kind_(kind), file_(path) {
+    declare_settings();
     declare_matrix("token_embd", workload.vocabulary, workload.width);
     if (workload.family == Family::opt) declare_matrix("position_embd", context() + 2, workload.width);
     for (int layer = 0; layer < workload.layers; ++layer) {
       declare_attention(layer);
-      plain ? declare_plain_ffn(layer) : declare_prepared_ffn(layer, kind);
+      kind == FileKind::prepared ? declare_prepared_ffn(layer, predictor) : declare_unsorted_ffn(layer);
     }
     declare_norm("output_norm");
     if (workload.family != Family::opt) declare_matrix("output", workload.vocabulary, workload.width);
@@ -42,6 +44,7 @@ class ModelFile {
     memory_ = file_.map(layout_.size);
   }
 
+  FileKind kind() const { return kind_; }
   const std::vector<TensorToWrite>& tensors() const { return tensors_; }
 
   // `part` picks one of the matrices whose rows alternate in a tensor. A vector is one row.
@@ -77,6 +80,7 @@ class ModelFile {
   // Only the keys' values have changed, so the header is as long as was planned.
   void publish() {
     std::ranges::copy(detail::lay_out_gguf(keys_, tensors_).header.bytes(), memory_.get());
+    if (kind_ == FileKind::powerinfer) std::memcpy(memory_.get(), "PWRI", 4);
     memory_ = nullptr;
     file_.publish();
   }
@@ -84,7 +88,7 @@ class ModelFile {
  private:
   int context() const { return workload_.family == Family::llama ? 8192 : 2048; }
 
-  void declare_settings(bool plain) {
+  void declare_settings() {
     const std::string family = std::array{"llama", "falcon", "opt"}[static_cast<int>(workload_.family)];
     keys_.set("general.architecture", family);
     keys_.set("general.name", fmt::format("synthetic {}", workload_.name));
@@ -100,8 +104,9 @@ class ModelFile {
     }
     keys_.set(family + (workload_.gated() ? ".attention.layer_norm_rms_epsilon" : ".attention.layer_norm_epsilon"),
               1e-5);
-    if (!plain) keys_.set("pi.format_version", detail::prepared_format_version);
-    if (!plain && workload_.planted) keys_.set("pi.activation", "relu");
+    if (kind_ != FileKind::prepared) return;
+    keys_.set("pi.format_version", detail::prepared_format_version);
+    if (workload_.planted) keys_.set("pi.activation", "relu");
   }
 
   void declare_vector(const std::string& name, int size) { tensors_.push_back({name, F32::id, {size}}); }
@@ -129,10 +134,16 @@ class ModelFile {
     declare_norm(in_layer(layer, workload_.family == Family::falcon ? "attn_norm_2" : "ffn_norm"));
   }
 
-  void declare_plain_ffn(int layer) {
+  void declare_unsorted_ffn(int layer) {
     if (workload_.gated()) declare_matrix(in_layer(layer, "ffn_gate"), workload_.neurons, workload_.width);
     declare_matrix(in_layer(layer, "ffn_up"), workload_.neurons, workload_.width);
-    declare_matrix(in_layer(layer, "ffn_down"), workload_.width, workload_.neurons);
+    if (kind_ == FileKind::plain)
+      return declare_matrix(in_layer(layer, "ffn_down"), workload_.width, workload_.neurons);
+    const int rank = std::min(512, workload_.width / 8) + constant_channels;
+    declare_matrix(in_layer(layer, "ffn_down_t"), workload_.neurons, workload_.width);
+    declare_matrix(in_layer(layer, "fc1"), rank, workload_.width);
+    declare_matrix(in_layer(layer, "fc2"), workload_.neurons, rank);
+    declare_vector(in_layer(layer, "ffn_rates"), workload_.neurons);  // in place of an activation folder
   }
 
   void declare_prepared_ffn(int layer, PredictorKind kind) {
@@ -154,6 +165,7 @@ class ModelFile {
   }
 
   Workload workload_;
+  FileKind kind_;
   OutputFile file_;
   Metadata keys_;
   std::vector<TensorToWrite> tensors_;  // only their names and shapes

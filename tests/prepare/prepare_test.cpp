@@ -71,7 +71,7 @@ TEST_CASE_FIXTURE(Preparation, "blocks that ran across neurons are quantised aga
   CHECK(prepared.tensors.at("blk.0.ffn_up.weight").type == Q4_0::id);
   CHECK(prepared.tensors.at("blk.0.ffn_down_t.weight").type == Q8_0::id);
   REQUIRE(notices.size() == 1);
-  CHECK(notices[0].find("from Q4_0 to Q8_0") != std::string::npos);
+  CHECK(notices[0].find("again, to Q8_0") != std::string::npos);
   CHECK(error(all_logits(load_llama(prepared), some_tokens(9)), reference::llama(source, some_tokens(9)).logits) <
         0.04);
 }

@@ -22,6 +22,8 @@ class Spinner {
     if (++turns_ % 256 == 0) std::this_thread::yield();
 #ifdef __x86_64__
     __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
 #endif
   }
 

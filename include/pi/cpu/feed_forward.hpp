@@ -30,15 +30,17 @@ class FeedForward {
   }
 
   // Returns the neurons' values.
-  Tensor<Cpu> add_to(const Tensor<Cpu>& y) {
-    if (x_.is_wide() && !is_scant()) {
-      fire_panels();
-      if (neurons_.down_by_neuron) multiply_transposed(workshop_, neurons_.down, values_, y);
+  Tensor<Cpu> write_to(const Tensor<Cpu>& y, Write mode) {
+    const bool in_panels = x_.is_wide() && !is_scant();
+    in_panels ? fire_panels() : fire_listed();
+    if (!neurons_.down_by_neuron) {
+      multiply(workshop_, std::array{Product<Cpu>{neurons_.down, nullptr, y, mode}}, values_);
+    } else if (in_panels) {
+      if (mode == Write::replace) y.matrix().setZero();
+      multiply_transposed(workshop_, neurons_.down, values_, y);
     } else {
-      fire_listed(y);
+      sum_listed(y, mode);
     }
-    if (!neurons_.down_by_neuron)
-      multiply(workshop_, std::array{Product<Cpu>{neurons_.down, nullptr, y, Write::add}}, values_);
     if (neurons_.output_bias != nullptr)
       y.matrix().rowwise() += Eigen::RowVectorXf::Map(neurons_.output_bias, y.columns());
     return values_;
@@ -72,41 +74,27 @@ class FeedForward {
     });
   }
 
-  // Each task takes an equal share of the first token's neurons, and has its own sums. Those are added in a fixed
-  // order, so a run repeats bit for bit.
-  void fire_listed(const Tensor<Cpu>& y) {
-    const int tokens = values_.rows(), listed = selection_ ? *selection_.data() : neurons_.count();
-    const int tasks = std::clamp(listed / 16, 1, workshop_.threads() * (neurons_.down_by_neuron ? 2 : 8));
-    const auto sums = workshop_.arena().tensor<Cpu>(neurons_.down_by_neuron ? tasks * tokens : 0, y.columns());
+  int listed_count() const { return selection_ ? *selection_.data() : neurons_.count(); }
+
+  // Calls work(token, first, last) for ranges of neurons that make up one of several equal parts of the first token's.
+  // Several tokens take turns on a few neurons, whose rows then come from memory once.
+  void in_part(int part, int parts, const auto& work) const {
+    const int tokens = values_.rows(), listed = listed_count(), step = tokens == 1 ? batch_rows : 32;
     const auto boundary = [&](int index) {
       if (index == listed) return neurons_.count();
       return selection_ && index > 0 ? selection_.data()[1 + index] : index;
     };
-    // Several tokens take turns on a few neurons, whose rows then come from memory once.
-    const int step = tokens == 1 ? batch_rows : 32;
-    workshop_.run(tasks, [&](int task, Arena& /*scratch*/) {
-      if (neurons_.down_by_neuron) sums.matrix().middleRows(task * tokens, tokens).setZero();
-      int index = listed * task / tasks;
-      const int end = listed * (task + 1) / tasks;
-      do {
-        const int next = std::min(index + step, end), first = index == 0 ? 0 : boundary(index);
-        for (int token = 0; token < tokens; ++token) {
-          fire_between(token, first, boundary(next),
-                       neurons_.down_by_neuron ? sums.data(task * tokens + token) : nullptr);
-        }
-        index = next;
-      } while (index < end);
-    });
-    if (!neurons_.down_by_neuron) return;
-    workshop_.run_ranges(y.columns(), std::max(256, 16384 / tasks / 16 * 16), [&](int first, int count, Arena&) {
-      for (int task = 0; task < tasks; ++task) {
-        y.matrix().middleCols(first, count) += sums.matrix().block(task * tokens, first, tokens, count);
-      }
-    });
+    int index = listed * part / parts;
+    const int end = listed * (part + 1) / parts;
+    do {
+      const int next = std::min(index + step, end), first = index == 0 ? 0 : boundary(index);
+      for (int token = 0; token < tokens; ++token) work(token, first, boundary(next));
+      index = next;
+    } while (index < end);
   }
 
-  void fire_between(int token, int first, int last, float* sum) const {
-    std::fill(values_.data(token) + first, values_.data(token) + last, 0.0F);
+  // Calls work(neurons) for batches of a token's chosen neurons in [first, last).
+  void in_batches(int token, int first, int last, const auto& work) const {
     const auto chosen = selection_ ? chosen_between(selection_, token, first, last) : std::span<const std::int32_t>();
     const int total = selection_ ? static_cast<int>(chosen.size()) : last - first;
     std::array<std::int32_t, batch_rows> batch;
@@ -117,8 +105,58 @@ class FeedForward {
       } else {
         std::iota(part.begin(), part.end(), first + done);
       }
-      fire(token, part, sum);
+      work(part);
     }
+  }
+
+  void fire_listed() {
+    const int tasks = std::clamp(listed_count() / 4, 1,
+                                 workshop_.threads() * std::clamp(listed_count() / workshop_.threads() / 32, 1, 8));
+    workshop_.run(tasks, [&](int task, Arena& /*scratch*/) {
+      in_part(task, tasks, [&](int token, int first, int last) {
+        std::fill(values_.data(token) + first, values_.data(token) + last, 0.0F);
+        in_batches(token, first, last, [&](std::span<std::int32_t> listed) { fire(token, listed); });
+      });
+    });
+  }
+
+  // Threads divide the columns, as far as a piece of a row is still worth its fetch, and then the neurons. Few sums
+  // have to pass between cores that way. They are added in a fixed order, so a run repeats bit for bit.
+  void sum_listed(const Tensor<Cpu>& y, Write mode) {
+    constexpr Bytes least_piece = 1024;
+    const Format& format = neurons_.down.kernels->format;
+    const int tokens = values_.rows(), threads = workshop_.threads();
+    int spans = static_cast<int>(std::clamp<Bytes>(format.bytes(y.columns()) / least_piece, 1, threads));
+    while (threads % spans != 0) --spans;
+    const int width = round_up(divide_up(y.columns(), spans), 256),
+              parts = std::clamp(listed_count() / 16, 1, threads / spans);
+    spans = divide_up(y.columns(), width);
+    const auto others = workshop_.arena().tensor<Cpu>((parts - 1) * tokens, y.columns());
+    workshop_.run(parts * spans, [&](int task, Arena& /*scratch*/) {
+      const int part = task / spans, column = task % spans * width;
+      const auto sums = (part == 0 ? y : others.slice_rows((part - 1) * tokens, tokens))
+                            .slice_columns(column, std::min(width, y.columns() - column));
+      if (part > 0 || mode == Write::replace) sums.matrix().setZero();
+      Matrix<Cpu> piece = neurons_.down;
+      piece.data += format.bytes(column), piece.columns = sums.columns();
+      in_part(part, parts, [&](int token, int first, int last) {
+        in_batches(token, first, last,
+                   [&](std::span<std::int32_t> listed) { add_rows(piece, token, listed, sums.data(token)); });
+      });
+    });
+    if (parts == 1) return;
+    workshop_.run_ranges(y.columns(), 512, [&](int first, int count, Arena& /*scratch*/) {
+      for (int part = 1; part < parts; ++part)
+        y.matrix().middleCols(first, count) += others.matrix().block((part - 1) * tokens, first, tokens, count);
+    });
+  }
+
+  void add_rows(const Matrix<Cpu>& rows, int token, std::span<std::int32_t> listed, float* sums) const {
+    std::array<float, batch_rows> storage;
+    std::span<float> values = std::span(storage).first(listed.size());
+    for (std::size_t i = 0; i < listed.size(); ++i) values[i] = values_.data(token)[listed[i]];
+    drop_zeros(listed, values);
+    rows.kernels->accumulate(RowBatch(rows, listed).list(), values.data(), rows.columns, sums);
   }
 
   // neuron_at(i) is the neuron that values[i] belongs to.
@@ -148,7 +186,7 @@ class FeedForward {
   }
 
   // Gate first: a neuron that has given zero needs no further row.
-  void fire(int token, std::span<std::int32_t> listed, float* sum) const {
+  void fire(int token, std::span<std::int32_t> listed) const {
     std::array<float, batch_rows> storage, up;
     std::span<float> values = std::span(storage).first(listed.size());
     x_.dot(neurons_.gate, RowBatch(neurons_.gate, listed).list(), token, values.data());
@@ -157,11 +195,8 @@ class FeedForward {
     if (neurons_.up) {
       x_.dot(neurons_.up, RowBatch(neurons_.up, listed).list(), token, up.data());
       apply_up(values, std::span(up).first(values.size()));
-      if (neurons_.activation.on_both) drop_zeros(listed, values);
     }
     for (std::size_t i = 0; i < listed.size(); ++i) values_.data(token)[listed[i]] = values[i];
-    const Matrix<Cpu>& down = neurons_.down;
-    if (sum != nullptr) down.kernels->accumulate(RowBatch(down, listed).list(), values.data(), down.columns, sum);
   }
 
   Workshop& workshop_;

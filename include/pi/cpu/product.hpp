@@ -48,6 +48,8 @@ class Operand {
     storage_ = workshop.arena().take(Int8Rows::bytes(x_.rows(), x_.columns()));
     rounded_ = Int8Rows::in(storage_.get(), x_.rows(), x_.columns());
     workshop.for_each_row(x_.rows(), [&](int token) {
+      for (int column = 0; column < x_.columns(); column += 16)
+        __builtin_prefetch(x_.data(token) + column, 0, 2);  // a GPU's is in no cache
       matrix.kernels->common.quantize(x_.data(token), x_.columns(), rounded_.token(token));
     });
   }

@@ -126,8 +126,8 @@ class CpuQueue {
   }
 
   Tensor<Cpu> feed_forward(const Neurons<Cpu>& neurons, const Tensor<Cpu>& x, const Selection<Cpu>& selection,
-                           const Tensor<Cpu>& y) {
-    return detail::FeedForward(workshop_, neurons, x, selection).add_to(y);
+                           const Tensor<Cpu>& y, Write mode = Write::add) {
+    return detail::FeedForward(workshop_, neurons, x, selection).write_to(y, mode);
   }
 
   Ticket start(const Tensor<Cpu>& x, const Selection<Cpu>& selection, int columns, const HostJob& job) {

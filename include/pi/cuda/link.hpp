@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <memory>
 
 #include "pi/core/slices.hpp"
 #include "pi/cuda/products.hpp"
@@ -22,15 +23,22 @@ class GpuLink {
   };
 
  public:
-  // The link's part of an FFN's cold neurons: the first `count`, or else those in `list`.
+  // One token's listed neurons, which the link's own stream computes. Its scratch is held until they are added.
+  struct Listed {
+    GpuOperand input;
+    Selection<Cuda> list;
+    Tensor<Cuda> values, partials;
+    Bay& bay;
+  };
+
+  // The link's part of an FFN's cold neurons: the first `count`, or else some listed ones.
   struct Claim {
     int count = 0;
     Selection<Cuda> left;  // for the CPU, among the rest
 
     Neurons<Cuda> mapped;
-    Selection<Cuda> selection, list;
-    Tensor<Cuda> values;
-    Bay* bay = nullptr;  // with the listed gates
+    Selection<Cuda> selection;
+    std::shared_ptr<Listed> listed;
   };
 
   GpuLink(const Cuda& device, const QueueLimits& limits, Arena& scratch, gpu::Stream stream, GpuStageClock& clock)
@@ -58,49 +66,53 @@ class GpuLink {
 
   // Whether fetching all these neurons beats reading, on the CPU, this share of them for each token.
   bool streams(const Neurons<Cuda>& mapped, int tokens, double read_share) const {
-    return tokens > most_narrow_tokens && tokens * read_share >= 1.5 && capacity(mapped) > 0;
+    return tokens > most_narrow_tokens && tokens * read_share >= 0.75 && capacity(mapped) > 0;
   }
 
   static Claim claim_all(const Neurons<Cuda>& mapped, const Selection<Cuda>& selection) {
     return {.count = mapped.count(), .mapped = mapped, .selection = selection};
   }
 
-  // The link's share for a few tokens. One token's gates set out at once.
-  Claim claim(const Neurons<Cuda>& mapped, int tokens, const Selection<Cuda>& selection) {
+  // The link's share for a few tokens. One token's listed neurons set out at once.
+  Claim claim(const Neurons<Cuda>& mapped, const Tensor<Cuda>& x, const Selection<Cuda>& selection) {
+    const int tokens = x.rows();
     if (sixteenths_ == 0 || tokens > most_narrow_tokens || capacity(mapped) == 0) return {.left = selection};
     const bool gate_first = mapped.down_by_neuron && (mapped.activation.is_sparse() || mapped.floors != nullptr);
     if (!selection && (!gate_first || tokens > 1))
       return {.count = share_of(mapped.count(), granularity(mapped)), .mapped = mapped};
     if (tokens > 1 || !mapped.down_by_neuron || bays_[0].held || bays_[1].held) return {.left = selection};
 
+    constexpr int splits = 8;
     const int room = std::min(capacity(mapped), mapped.count());
     Claim claim{.left = scratch_.tensor<Cuda, std::int32_t>(1, 1 + mapped.count()),
-                .mapped = mapped,
-                .list = scratch_.tensor<Cuda, std::int32_t>(1, 1 + room),
-                .values = scratch_.tensor<Cuda>(1, room),
-                .bay = &next_bay()};
-    claim.bay->held = true;
-    gpu::deal_neurons({plain(selection), plain(claim.list), plain(claim.left), sixteenths_, plain(claim.values)},
-                      main_);
-    check(gpu::record(dealt_.get(), main_), "running a step");
-    gpu::Fetch gates{.list = plain(claim.list)};
-    std::byte* at = claim.bay->memory.get();
-    lay_out(slice_rows(mapped.gate, 0, room), at, gates);
-    fill(*claim.bay, gates, dealt_.get());
+                .listed = std::make_shared<Listed>(Listed{{x, scratch_, own_.get()},
+                                                          scratch_.tensor<Cuda, std::int32_t>(1, 1 + room),
+                                                          scratch_.tensor<Cuda>(1, room),
+                                                          scratch_.tensor<Cuda>(splits, x.columns()),
+                                                          next_bay()})};
+    gpu::deal_neurons({plain(selection), plain(claim.listed->list), plain(claim.left), sixteenths_}, main_);
+    check(gpu::record(dealt_.get(), main_), "fetching weights");
+    check(gpu::follow(dealt_.get(), own_.get()), "fetching weights");
+    compute(slice_neurons(mapped, 0, room), *claim.listed);
     return claim;
   }
 
-  // Adds the claimed neurons' output to y, and returns their values. The output's bias goes with whoever has the last.
+  // Adds the claimed neurons' output to y, and returns the values of the first `count`. The output's bias goes with
+  // whoever has the last neuron.
   Tensor<Cuda> feed_forward(const Claim& claim, const Tensor<Cuda>& x, const Tensor<Cuda>& y) {
-    GpuOperand input(x, scratch_, main_);
-    if (claim.list) return feed_forward_listed(claim, input, y);
+    if (claim.listed) {
+      await(claim.listed->bay);
+      gpu::add_partials(plain(claim.listed->partials), nullptr, plain(y), main_);
+      vacate(claim.listed->bay);
+    }
     if (claim.count == 0) return {};
+    GpuOperand input(x, scratch_, main_);
     const auto values = scratch_.tensor<Cuda>(x.rows(), claim.count);
     in_bays(claim.count, capacity(claim.mapped), granularity(claim.mapped), [&](int first, int count, Bay& bay) {
       gpu::Fetch fetch;
       const Neurons<Cuda> part =
           lay_out(slice_neurons(claim.mapped, first, count), bay, fetch, first + count == claim.mapped.count());
-      await(fill(bay, fetch, bay.vacant.get()));
+      fill(bay, fetch);
       input.fire(part, claim.selection, first, values.slice_columns(first, count));
       GpuOperand(values.slice_columns(first, count), scratch_, main_).add_output(part, {}, y);
     });
@@ -119,7 +131,7 @@ class GpuLink {
       gpu::Fetch fetch;
       std::byte* at = bay.memory.get();
       const Matrix<Cuda> part = lay_out(slice_rows(product.matrix, first, count), at, fetch);
-      await(fill(bay, fetch, bay.vacant.get()));
+      fill(bay, fetch);
       input.multiply(std::array{
           Product<Cuda>{part, advanced(product.bias, first), product.out.slice_columns(first, count), product.write}});
     });
@@ -169,17 +181,21 @@ class GpuLink {
     return neurons;
   }
 
-  Tensor<Cuda> feed_forward_listed(const Claim& claim, GpuOperand& input, const Tensor<Cuda>& y) {
-    gpu::Fetch rest{.list = plain(claim.list), .values = claim.values.data()};
-    const Neurons<Cuda> part = lay_out(slice_neurons(claim.mapped, 0, claim.values.columns()), *claim.bay, rest, false);
-    rest.copies[0] = rest.copies[--rest.count];  // the gates are there
-    await(*claim.bay);
-    input.open_gates(part, claim.list.data() + 1, claim.values);
-    launch(rest, main_);
-    input.apply_up(part, claim.values);
-    GpuOperand(claim.values, scratch_, main_).add_output(part, {}, y);
-    vacate(*claim.bay);
-    return claim.values;
+  // Gate first: only the neurons that fire have their other rows fetched.
+  void compute(const Neurons<Cuda>& mapped, Listed& listed) const {
+    auto& [input, list, values, partials, bay] = listed;
+    bay.held = true;
+    gpu::Fetch gates{.list = plain(list)};
+    const Neurons<Cuda> part = lay_out(mapped, bay, gates, /*with_output_bias=*/false);
+    gpu::Fetch rest = gates;
+    rest.copies[0] = rest.copies[--rest.count], rest.values = values.data(), gates.count = 1;
+    const Selection<Cuda> count = list.slice_columns(0, 1);
+    launch(gates, own_.get());
+    input.open_gates(part, count, list.data() + 1, values);
+    launch(rest, own_.get());
+    input.apply_up(part, count, values);
+    part.down.kernels->accumulate_rows(plain(part.down), plain(values), plain(count), plain(partials), own_.get());
+    check(gpu::record(bay.filled.get(), own_.get()), "fetching weights");
   }
 
   // Calls work(first, count, bay) for equal parts of `total`, as few as fit.
@@ -197,11 +213,11 @@ class GpuLink {
     return bays_[last_];
   }
 
-  const Bay& fill(const Bay& bay, const gpu::Fetch& fetch, gpu::Event after) const {
-    check(gpu::follow(after, own_.get()), "fetching weights");
+  void fill(const Bay& bay, const gpu::Fetch& fetch) const {
+    check(gpu::follow(bay.vacant.get(), own_.get()), "fetching weights");
     launch(fetch, own_.get());
     check(gpu::record(bay.filled.get(), own_.get()), "fetching weights");
-    return bay;
+    await(bay);
   }
 
   void launch(const gpu::Fetch& fetch, gpu::Stream stream) const {

@@ -24,7 +24,7 @@ struct Rows {
 };
 
 using Floats = Rows<float>;
-using Lists = Rows<std::int32_t>;       // as in Selection; with no data, all neurons
+using Lists = Rows<std::int32_t>;       // as in Selection; with no data, all neurons; with only a count, the first
 using Weights = Rows<const std::byte>;  // `columns` counts values
 
 // Weights
@@ -53,9 +53,8 @@ void fetch_rows(const Fetch& fetch, Stream stream);
 
 // Divides one token's neurons between the link and the CPU.
 struct Deal {
-  Lists selection, taken, left;
-  int sixteenths = 0;  // the link's share
-  Floats marks;        // one for each neuron that the link has room for: 1 where there is one, and otherwise 0
+  Lists selection, taken, left;  // the link takes no more than its list has room for
+  int sixteenths = 0;            // the link's share
 };
 
 void deal_neurons(const Deal& deal, Stream stream);

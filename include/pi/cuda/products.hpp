@@ -52,18 +52,21 @@ class GpuOperand {
     }
     launch(*neurons.gate.kernels, {.targets = {gate_of(neurons, values)}, .count = 1, .selection = plain(selection)});
     if (selection) gpu::clear_unselected(plain(values), plain(selection), first, stream_);
-    apply_up(neurons, values);
+    apply_up(neurons, {}, values);
   }
 
-  // Only the gates of those whose value is not zero yet. Row i is the neuron names[i].
-  void open_gates(const Neurons<Cuda>& neurons, const std::int32_t* names, const Tensor<Cuda>& values) {
-    gpu::RowProduct product{.targets = {gate_of(neurons, values)}, .count = 1, .skips_zeros = true};
+  // For neurons that have been gathered: the first `count` rows are those in `names`.
+  void open_gates(const Neurons<Cuda>& neurons, const Selection<Cuda>& count, const std::int32_t* names,
+                  const Tensor<Cuda>& values) {
+    gpu::RowProduct product{.targets = {gate_of(neurons, values)}, .count = 1, .selection = plain(count)};
     product.targets[0].neurons = names;
     launch(*neurons.gate.kernels, product);
   }
 
-  void apply_up(const Neurons<Cuda>& neurons, const Tensor<Cuda>& values) {
-    if (neurons.up) launch(*neurons.up.kernels, {.targets = {up_of(neurons, values)}, .count = 1, .skips_zeros = true});
+  void apply_up(const Neurons<Cuda>& neurons, const Selection<Cuda>& selection, const Tensor<Cuda>& values) {
+    if (!neurons.up) return;
+    launch(*neurons.up.kernels,
+           {.targets = {up_of(neurons, values)}, .count = 1, .selection = plain(selection), .skips_zeros = true});
   }
 
   // y += the neurons' output, given these as their values, which are zero outside the selection.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,7 @@ namespace pi::inline PI_ISA {
 struct AttentionOptions {
   RopeStyle rope = RopeStyle::adjacent;  // of self-attention
   std::optional<float> scale;            // of the scores; by default, 1 / sqrt(a head's size)
+  bool beside_ffn = false;  // whether it runs between an FFN's start() and add_to(), which placement takes into account
 };
 
 }  // namespace pi::inline PI_ISA
@@ -44,6 +46,8 @@ struct AttentionWeights {
         cache(in.reserve_cache(key_width())) {
     if (in.internals().cache_in_bytes && heads.size % 32 != 0)
       in.refuse("an 8-bit cache needs heads whose size is a multiple of 32, not {}", heads.size);
+    for (WeightGroup& group : std::span(in.internals().costs.groups).last(inputs.size() + 1))
+      group.beside_cold_work = options.beside_ffn;
     in.reserve_scratch("attention", 2 * query_width() + 2 * key_width());
   }
 

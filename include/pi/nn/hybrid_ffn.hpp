@@ -93,7 +93,7 @@ class HybridFFN {
 
     Neurons<D> mapped = streams || !(pending.witness_ || prediction.score_on_host) ? parts_->mapped : Neurons<D>();
     if (!skips) mapped.floors = nullptr;
-    pending.claim_ = streams ? link.claim_all(mapped, chosen) : link.claim(mapped, x.rows(), chosen);
+    pending.claim_ = streams ? link.claim_all(mapped, chosen) : link.claim(mapped, x, chosen);
     if (pending.claim_.count == cold) return;
     Neurons<Cpu> rest = detail::slice_neurons(parts_->cold, pending.claim_.count, cold - pending.claim_.count);
     if (!skips) rest.floors = nullptr;
@@ -153,8 +153,7 @@ class HybridFFN {
         if (scores) chosen = host.select(scores, threshold, nullptr, neurons.count());
         if (scores && witness) witness->cold.chosen = chosen;
       }
-      out.matrix().setZero();
-      const Tensor<Cpu> values = host.feed_forward(neurons, x, chosen, out);
+      const Tensor<Cpu> values = host.feed_forward(neurons, x, chosen, out, Write::replace);
       if (witness) witness->cold.values = values;
     };
   }

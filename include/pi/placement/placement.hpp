@@ -47,6 +47,10 @@ struct WeightGroup {
   double above_floors = 1;  // otherwise, the share of cold neurons that go on to read that part
   PredictorCost predictor{};
 
+  // Of rows: whether they are computed while an FFN's cold neurons keep the host busy. Their own cold part then hides
+  // behind nothing.
+  bool beside_cold_work = false;
+
   // What it takes of the GPU.
   Bytes bytes(int resident, bool predictor_resident) const {
     return resident * unit_bytes + (predictor_resident ? predictor.bytes(units - resident) : 0);

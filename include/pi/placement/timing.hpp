@@ -62,7 +62,7 @@ inline double seconds_of(const WeightGroup& group, const Cut& cut, bool predicto
   const double on_host = predictor_resident ? 0 : predictor;  // which leaves the CPU alone with the layer
   const double cold =
       (cut.cold_reads + on_host) / machine.host_bandwidth / (on_host > 0 ? std::max(0.1, 1 - machine.link_share) : 1);
-  return before + machine.handoff_seconds + std::max(hot, cold);
+  return before + machine.handoff_seconds + (group.beside_cold_work ? hot + cold : std::max(hot, cold));
 }
 
 // Where a placement has cut a group.

@@ -99,9 +99,9 @@ class PreparedWriter {
         candidates, [&](const Format& candidate) { return width_of(matrix) % candidate.block_size == 0; });
     if (again) {
       notices_.insert(
-          fmt::format("the down matrices were quantised again, from {} to {}, to give each neuron a row; "
+          fmt::format("the down matrices were quantised again, to {}, to give each neuron a row; "
                       "preparing from unquantised weights loses less",
-                      stored.name, format.name));
+                      format.name));
     }
     return format;
   }

@@ -81,9 +81,8 @@ __global__ void __launch_bounds__(warps* warp_size) fetch_kernel(const __grid_co
 __global__ void deal_kernel(Deal deal) {
   take_turn();
   const int count = listed_count(deal.selection, 0, deal.left.columns - 1), own = deal.sixteenths;
-  const int rounds = min(count / 16, deal.marks.columns / own), i = blockIdx.x * blockDim.x + threadIdx.x;
+  const int rounds = min(count / 16, (deal.taken.columns - 1) / own), i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i == 0) deal.taken[0][0] = rounds * own, deal.left[0][0] = count - rounds * own;
-  if (i < deal.marks.columns) deal.marks[0][i] = i < rounds * own ? 1 : 0;
   if (i >= count) return;
   const int round = min(i / 16, rounds), neuron = listed(deal.selection, 0, i);
   if (round < rounds && i % 16 < own) {
@@ -96,7 +95,7 @@ __global__ void deal_kernel(Deal deal) {
 }  // namespace
 
 void fetch_rows(const Fetch& fetch, Stream stream) {
-  constexpr int range_blocks = 16, list_blocks = 32;  // enough to keep the link busy; more would slow the products
+  constexpr int range_blocks = 16, list_blocks = 24;  // enough to keep the link busy; more would slow the products
   enqueue<fetch_kernel>(fetch.list.data != nullptr ? list_blocks : range_blocks, dim3(warp_size, warps), stream, fetch);
 }
 

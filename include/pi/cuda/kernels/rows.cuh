@@ -132,7 +132,8 @@ void multiply_rows(const RowProduct& product, Stream stream) {
   const int threads = runs > long_runs ? most_row_threads : std::min(128, pieces(runs, warp_size) * warp_size);
   const int window = product.skips_zeros ? skipping_window : (product.paired ? rows_at_once / 2 : rows_at_once);
   const bool reads_all = product.selection.data == nullptr && !product.skips_zeros;
-  const dim3 grid(product.x.rows, std::min(pieces(rows, window), 32768), product.paired ? 1 : product.count);
+  const int most_blocks = product.selection.columns == 1 ? 256 : 32768;  // such a count is small, and shares the GPU
+  const dim3 grid(product.x.rows, std::min(pieces(rows, window), most_blocks), product.paired ? 1 : product.count);
   enqueue<multiply_rows_kernel<Q>>(grid, threads, stream, product, window, reads_all ? most_prefetched : 0);
 }
 

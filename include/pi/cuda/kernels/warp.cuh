@@ -87,7 +87,7 @@ __device__ inline int listed_count(const Lists& selection, int token, int all) {
 }
 
 __device__ inline int listed(const Lists& selection, int token, int i) {
-  return selection.data != nullptr ? selection[token][1 + i] : i;
+  return selection.columns > 1 ? selection[token][1 + i] : i;
 }
 
 // What becomes of one row's products.
