@@ -162,18 +162,19 @@ TEST_CASE("Balanced finds the least time that brute force does") {
       }
     }
     INFO("seed ", seed);
-    REQUIRE(seconds(problem, Balanced{}, budget) == Approx(-brute_force(options, budget)).epsilon(1e-10));
+    REQUIRE(seconds(problem, Balanced{.fills = false}, budget) == Approx(-brute_force(options, budget)).epsilon(1e-10));
   }
 }
 
-TEST_CASE("Balanced is never predicted slower than the others, and leaves memory unused only to be faster") {
+TEST_CASE(
+    "before filling, Balanced is never predicted slower than the others, and leaves memory unused only to be faster") {
   std::vector<Problem> problems{LargeModel{.mixed_sizes = true}.problem(), LargeModel{.relu = false}.problem()};
   for (std::uint32_t seed = 0; seed < 20; ++seed) problems.push_back(small_problem(seed, 24, 60));
   for (const Problem& problem : problems) {
     const auto& [profile, costs] = problem;
     for (const int percent : {0, 10, 40, 65, 95, 100}) {
       const Bytes budget = costs.bytes() * percent / 100;
-      const Placement placement = Balanced{}(profile, costs, budget);
+      const Placement placement = Balanced{.fills = false}(profile, costs, budget);
       const double time = predicted_seconds(profile, costs, placement);
       INFO(costs.groups.size(), " groups, ", percent, "%");
       CHECK(time <= seconds(problem, MostFirings{}, budget) * (1 + 1e-10));
@@ -195,13 +196,26 @@ TEST_CASE("Balanced is never predicted slower than the others, and leaves memory
   }
 }
 
-TEST_CASE("Balanced fills the budget where the CPU is the slower side") {
+TEST_CASE("Balanced fills the budget, even where the host seems fast enough") {
   for (const bool relu : {false, true}) {
-    const auto [profile, costs] = LargeModel{.relu = relu, .layers = 8}.problem();
-    for (const Bytes budget : {300_MiB, 1_GiB, 2_GiB}) {
-      CHECK(resident_bytes(Balanced{}(profile, costs, budget), costs) > budget * 99 / 100);
+    auto [profile, costs] = LargeModel{.relu = relu, .layers = 8}.problem();
+    for (const double host : {50e9, 400e9}) {
+      costs.machine.host_bandwidth = host;
+      for (const Bytes budget : {300_MiB, 1_GiB, 3_GiB}) {
+        const Placement placement = Balanced{}(profile, costs, budget);
+        detail::check_placement(placement, costs, budget);
+        CHECK(resident_bytes(placement, costs) > budget * 99 / 100);
+      }
     }
+    CHECK(resident_bytes(Balanced{.fills = false}(profile, costs, 3_GiB), costs) < 3_GiB * 95 / 100);
   }
+}
+
+TEST_CASE("rows that are computed beside cold neurons hide none of their own cold part") {
+  Costs costs{{{"rows", WeightGroup::Kind::rows, 4, 100, 2}}, {true, 10, 5, 7}};
+  CHECK(predicted_seconds({}, costs, {{"rows", {2}}}) == Approx(7 + 40));
+  costs.groups[0].beside_cold_work = true;
+  CHECK(predicted_seconds({}, costs, {{"rows", {2}}}) == Approx(7 + 40 + 20));
 }
 
 TEST_CASE("a model that fits is all resident, but with no GPU its predictors are used") {

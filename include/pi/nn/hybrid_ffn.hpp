@@ -81,10 +81,8 @@ class HybridFFN {
     auto&& link = detail::link_of(step);
     const bool predicted = !audits && (prediction.scores || prediction.cold_scores || prediction.score_on_host);
     const bool streams = link.streams(parts_->mapped, x.rows(), predicted ? 2 * parts_->cold_firing : 1);
-    if ((streams || audits) && prediction.score_on_host) {
-      prediction.cold_scores = scores_from_host(step, x, prediction);
-      prediction.score_on_host = nullptr;
-    }
+    if (audits && prediction.score_on_host) prediction.cold_scores = scores_from_host(step, x, prediction);
+    if (audits || streams) prediction.score_on_host = nullptr;  // when streaming, its work would save nothing
     const Selection<D> chosen = witnessed(
         step,
         prediction.cold_scores ? step.queue().select(prediction.cold_scores, prediction.threshold, nullptr, cold)

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "pi/placement/filling.hpp"
 #include "pi/placement/knapsack.hpp"
 #include "pi/placement/ranking.hpp"
 #include "pi/placement/timing.hpp"
@@ -16,6 +17,10 @@
 namespace pi::inline PI_ISA {
 
 struct Balanced {
+  // Whether memory that is predicted to save no time is given to more neurons all the same. Hot ones are exact, and
+  // the prediction flatters the host, whose scattered rows are slower than the adjacent ones that are measured.
+  bool fills = true;
+
   Placement operator()(const Profile& profile, const Costs& costs, Bytes budget) const {
     detail::check_machine(costs.machine);
     Placement placement;
@@ -39,6 +44,7 @@ struct Balanced {
       share.resident = labels[at] / 2;
       share.predictor_resident = labels[at] % 2 != 0;
     }
+    if (fills) detail::fill_budget(placement, profile, costs, budget);
     return placement;
   }
 
