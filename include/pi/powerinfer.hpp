@@ -30,5 +30,6 @@
 #include "pi/runtime/generate.hpp"
 #include "pi/runtime/load.hpp"
 #include "pi/runtime/perplexity.hpp"
+#include "pi/runtime/scheduler.hpp"
 #include "pi/runtime/session.hpp"
 #include "pi/text/text_file.hpp"

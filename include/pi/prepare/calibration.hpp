@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <optional>
 #include <span>
 #include <string>
@@ -59,11 +58,10 @@ inline std::vector<std::vector<Token>> write_calibration_texts(const Model& mode
   for (const auto prompt : detail::calibration_prompts)
     texts.push_back(detail::calibration_prompt(model, chat, prompt, length));
 
-  const auto unwanted = detail::unwanted_tokens(model.tokenizer(), model.vocabulary_size(), /*ignore_end=*/true);
+  detail::TokenMask mask(model, /*ignore_end=*/true);
   Sampler sampler({.temperature = 1, .top_k = 50, .top_p = 1, .min_p = 0.02F, .repeat_penalty = 1.1F, .seed = 1});
   Session session(model);
   const int count = static_cast<int>(texts.size()), side_by_side = model.slots() / length;
-  std::vector<float> allowed;
   for (int first = 0, written = 0; first < count; first += side_by_side) {
     const auto batch = std::span(texts).subspan(first, std::min(side_by_side, count - first));
     for (bool started = false;; started = true) {
@@ -77,10 +75,8 @@ inline std::vector<std::vector<Token>> write_calibration_texts(const Model& mode
       }
       if (rows.empty()) break;
       session.run(rows, [&](int row, std::span<const float> logits) {
-        allowed.assign(logits.begin(), logits.end());
-        for (const Token token : unwanted) allowed[token] = -std::numeric_limits<float>::infinity();
         std::vector<Token>& text = batch[rows[row].slot / length];
-        text.push_back(sampler(allowed, text));
+        text.push_back(sampler(mask(logits), text));
       });
       detail::report(progress, "writing calibration text", written += static_cast<int>(rows.size()),
                      count * (length - 1));

@@ -29,9 +29,21 @@ inline std::optional<ChatTemplate> chat_template_of(const Model& model) {
   return ChatTemplate::from(model.metadata(), model.tokenizer());
 }
 
+// The prompt for the next reply to these messages.
+inline std::vector<Token> encode_chat(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
+                                      std::span<const Message> messages) {
+  const std::string text = chat_template.render(messages);
+  std::vector<Token> tokens = tokenizer.encode(text, {.add_special = true});
+  // A tokenizer that closes each text with EOS would end the reply before it began.
+  if (!tokens.empty() && tokens.back() == tokenizer.eos() && !text.ends_with(tokenizer.name(tokens.back())))
+    tokens.pop_back();
+  return tokens;
+}
+
 struct ChatOptions {
   std::optional<std::string> system;          // without it, the template's own default applies
   std::optional<ChatTemplate> chat_template;  // in place of the model's; see read_chat_template()
+  DraftOptions drafting;
 };
 
 struct ChatReply : Reply {
@@ -41,7 +53,7 @@ struct ChatReply : Reply {
 class Chat {
  public:
   explicit Chat(const Model& model, const ChatOptions& options = {})
-      : template_(choose_template(model, options)), session_(model) {
+      : template_(choose_template(model, options)), session_(model), drafter_(model, options.drafting) {
     if (options.system) messages_.push_back({"system", *options.system});
     preamble_ = std::ssize(messages_);
   }
@@ -59,7 +71,7 @@ class Chat {
     }
     GenerateOptions generation = options;
     if (!template_.stop_string().empty()) generation.stop_strings.push_back(template_.stop_string());
-    ChatReply reply{generate(session_, prompt, generation, sink)};
+    ChatReply reply{generate(session_, drafter_, prompt, generation, sink)};
     if (reply.finish == Finish::stopped && reply.tokens.empty()) return reply;
     reply.dropped_turns = dropped;
     messages.push_back({"assistant", reply.text});
@@ -81,17 +93,12 @@ class Chat {
   }
 
   std::vector<Token> encode(std::span<const Message> messages) const {
-    const Tokenizer& tokenizer = session_.model().tokenizer();
-    const std::string text = template_.render(messages);
-    std::vector<Token> tokens = tokenizer.encode(text, {.add_special = true});
-    // A tokenizer that closes each text with EOS would end the reply before it began.
-    if (!tokens.empty() && tokens.back() == tokenizer.eos() && !text.ends_with(tokenizer.name(tokens.back())))
-      tokens.pop_back();
-    return tokens;
+    return encode_chat(template_, session_.model().tokenizer(), messages);
   }
 
   ChatTemplate template_;
   Session session_;
+  Drafter drafter_;
   std::vector<Message> messages_;
   std::ptrdiff_t preamble_ = 0;
 };

@@ -12,6 +12,27 @@
 
 #include "pi/runtime/model.hpp"
 
+namespace pi::detail::inline PI_ISA {
+
+inline void check_prompt(const Model& model, std::size_t tokens) {
+  if (tokens == 0) throw Error("the prompt is empty");
+  if (std::cmp_greater(tokens, model.context()))
+    throw Error("the prompt has {} tokens, and the context holds {}", tokens, model.context());
+}
+
+inline void check_token(const Model& model, Token token) {
+  const int size = model.vocabulary_size();
+  if (token < 0 || (size > 0 && token >= size)) throw Error("there is no token {}; the model has {}", token, size);
+}
+
+// The last token is always run again, for its logits.
+inline int reusable_start(std::span<const Token> tokens, std::span<const Token> cached) {
+  const auto shared = std::ranges::mismatch(tokens, cached).in1 - tokens.begin();
+  return static_cast<int>(std::min(shared, std::max<std::ptrdiff_t>(std::ssize(tokens) - 1, 0)));
+}
+
+}  // namespace pi::detail::inline PI_ISA
+
 namespace pi::inline PI_ISA {
 
 // Given a row's index, and its logits, which are valid only during the call.
@@ -35,33 +56,37 @@ class Session {
   // Makes `tokens` the session's sequence, and returns the logits of what follows it, valid until the next call. The
   // start that it shares with the previous sequence is not computed again. If stopped, it returns no logits.
   std::span<const float> read(std::span<const Token> tokens, const std::stop_token& stop = {}) {
-    if (tokens.empty()) throw Error("the prompt is empty");
-    if (std::ssize(tokens) > model_.context()) {
-      throw Error("the prompt has {} tokens, and the context holds {}", tokens.size(), model_.context());
-    }
-    std::vector<Row> rows = sequence_rows(tokens, reusable(tokens));
-    rows.back().wants_logits = true;
+    const auto keep_logits = [&](int /*row*/, auto logits) { logits_.assign(logits.begin(), logits.end()); };
+    return read_last(tokens, 1, keep_logits, stop) ? logits_ : std::span<const float>();
+  }
+
+  // The same, with the logits after each of the last `count` tokens, which are numbered from 0. False if stopped.
+  bool read_last(std::span<const Token> tokens, int count, const LogitsSink& sink, const std::stop_token& stop = {}) {
+    detail::check_prompt(model_, tokens.size());
+    if (count < 1 || count > std::ssize(tokens)) throw Error("there are no last {} of {} tokens", count, tokens.size());
+    std::vector<Row> rows = sequence_rows(tokens, reusable(tokens.first(tokens.size() - count + 1)));
+    for (Row& row : std::span(rows).last(count)) row.wants_logits = true;
     check(rows);
-    tokens_.resize(rows.front().position);
+    keep(rows.front().position);
+    int given = 0;
     for (std::span<const Row> left = rows; !left.empty();) {
-      if (stop.stop_requested()) return {};
-      const auto done = run_pass(left, [&](int, auto logits) { logits_.assign(logits.begin(), logits.end()); });
+      if (stop.stop_requested()) return false;
+      const auto done = run_pass(left, [&](int /*row*/, auto logits) { sink(given++, logits); });
       for (const Row& row : left.first(done)) tokens_.push_back(row.token);
       left = left.subspan(done);
     }
-    return logits_;
+    return true;
   }
 
   // The sequence in the cache.
   std::span<const Token> tokens() const { return tokens_; }
 
   // How many of these tokens read() would take from the cache.
-  int reusable(std::span<const Token> tokens) const {
-    const auto shared = std::ranges::mismatch(tokens, tokens_).in1 - tokens.begin();
-    return static_cast<int>(std::min(shared, std::max<std::ptrdiff_t>(std::ssize(tokens) - 1, 0)));
-  }
+  int reusable(std::span<const Token> tokens) const { return detail::reusable_start(tokens, tokens_); }
 
-  void clear() { tokens_.clear(); }
+  // Forgets all but the first `count` tokens of the sequence.
+  void keep(std::size_t count) { tokens_.resize(std::min(count, tokens_.size())); }
+  void clear() { keep(0); }
 
   // Runs any rows, in as few passes as the scratch allows. A pass has rows of one entry. A row comes after those whose
   // slots it sees, or else, as in an encoder, they must all fit in one pass. The caller manages the slots, so the
@@ -84,11 +109,9 @@ class Session {
 
  private:
   void check(std::span<const Row> rows) const {
-    const int slots = model_.slots(), size = model_.vocabulary_size();
+    const int slots = model_.slots();
     for (const Row& row : rows) {
-      if (row.token < 0 || (size > 0 && row.token >= size)) {
-        throw Error("there is no token {}; the model has {}", row.token, size);
-      }
+      detail::check_token(model_, row.token);
       if (const int positions = model_.internals().inventory().position_count; row.position >= positions)
         throw Error("there is no position {}; the model has {}", row.position, positions);
       const auto [begin, end] = row.visible;

@@ -1,0 +1,97 @@
+// One request, on its way between the thread that asked for it and the scheduler's.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pi/core/stages.hpp"
+#include "pi/runtime/reply.hpp"
+
+namespace pi::inline PI_ISA {
+
+// What has become of a reply since it was last asked.
+struct ReplyUpdate {
+  std::string text;  // valid UTF-8. It may lag behind the tokens, while it could be the start of a stop string
+  std::vector<Token> tokens;
+  std::vector<Odds> odds;
+  std::optional<Reply> reply;  // the whole of it, in the last update
+};
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+class Job {
+ public:
+  Job(const Model& model, std::span<const Token> prompt, const GenerateOptions& options)
+      : writer_(std::in_place, model, prompt, options, nullptr) {}
+
+  // For any thread.
+
+  void cancel() { cancelled_ = true; }
+
+  // A failure comes after the text that preceded it.
+  ReplyUpdate next(std::chrono::milliseconds patience) {
+    std::unique_lock lock(mutex_);
+    const auto has_news = [&] { return !unread_.tokens.empty() || unread_.reply; };
+    changed_.wait_for(lock, patience, [&] { return has_news() || failure_; });
+    if (failure_ && !has_news()) std::rethrow_exception(failure_);
+    return std::exchange(unread_, {});
+  }
+
+  // For the scheduler's thread, until it has called close() or fail().
+
+  ReplyWriter& writer() { return *writer_; }
+  Stopwatch& stopwatch() { return stopwatch_; }
+  bool has_ended() const { return cancelled_ || writer_->has_ended(); }
+
+  void publish() {
+    const std::scoped_lock lock(mutex_);
+    add_news(writer_->reply());
+  }
+
+  Finish close() {
+    Reply reply = writer_->close();
+    writer_.reset();
+    const std::scoped_lock lock(mutex_);
+    add_news(reply);
+    return unread_.reply.emplace(std::move(reply)).finish;
+  }
+
+  void fail(std::exception_ptr failure) {
+    writer_.reset();
+    const std::scoped_lock lock(mutex_);
+    failure_ = std::move(failure);
+    changed_.notify_all();
+  }
+
+ private:
+  void add_news(const Reply& reply) {
+    unread_.text += reply.text.substr(std::exchange(published_text_, reply.text.size()));
+    for (; published_tokens_ < reply.tokens.size(); ++published_tokens_) {
+      unread_.tokens.push_back(reply.tokens[published_tokens_]);
+      if (!reply.odds.empty()) unread_.odds.push_back(reply.odds[published_tokens_]);
+    }
+    changed_.notify_all();
+  }
+
+  std::optional<ReplyWriter> writer_;
+  Stopwatch stopwatch_;
+  std::size_t published_text_ = 0, published_tokens_ = 0;
+  std::atomic<bool> cancelled_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  ReplyUpdate unread_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace pi::detail::inline PI_ISA
