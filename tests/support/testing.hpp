@@ -8,6 +8,7 @@
 #include <fstream>
 #include <iostream>
 #include <sstream>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -71,7 +72,7 @@ class TemporaryFolder {
  public:
   TemporaryFolder() {
     std::string name = fs::temp_directory_path() / "pi tést-XXXXXX";
-    REQUIRE(::mkdtemp(name.data()) != nullptr);
+    if (::mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot make " + name);
     path_ = name;
   }
   TemporaryFolder(const TemporaryFolder&) = delete;

@@ -26,13 +26,6 @@ Tokenizer from_pair(const FolderFiles& files = {}) {
   return tokenizer_from(files, {{"vocab.json", vocabulary.dump()}, {"merges.txt", merges}});
 }
 
-// A field of a protocol buffer that holds a short text or message.
-std::string proto_field(int number, const std::string& bytes) {
-  return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
-}
-
-std::string proto_number(int number, char value) { return {static_cast<char>(number << 3), value}; }
-
 // The vocabulary of sentencepiece_keys().
 std::string sentencepiece_model(const std::string& trainer = "", const std::string& normalizer = "") {
   std::string model;

@@ -75,4 +75,11 @@ inline Metadata sentencepiece_keys() {
       {{"tokenizer.ggml.model", "llama"}, {"tokenizer.ggml.tokens", tokens}, {"tokenizer.ggml.scores", scores}});
 }
 
+// A field of a protocol buffer that holds a short text or message.
+inline std::string proto_field(int number, const std::string& bytes) {
+  return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
+}
+
+inline std::string proto_number(int number, char value) { return {static_cast<char>(number << 3), value}; }
+
 }  // namespace pi::test
