@@ -27,8 +27,8 @@ void check_products(Workbench<D>& bench, const Format& format, int columns) {
                                 bench.place(format_of<F16>, other)};
   const Numbers bias = random_numbers(1, 77, 4, 10);
   const float* placed_bias = bench.place(std::vector<float>(bias.data(), bias.data() + bias.size()));
-  for (const int tokens : {1, 3, 8, 13, 131}) {
-    if (tokens > 100 && columns > 256) continue;
+  for (const int tokens : {1, 3, 8, 13, 27, 131}) {
+    if (tokens > 20 && columns > (tokens > 100 ? 256 : 600)) continue;
     INFO(std::string(format.name), ", ", columns, " columns, ", tokens, " tokens");
     const Numbers x = exact_activations(tokens, columns, 5), before = random_numbers(tokens, 360, 6, 10);
     const Numbers actual = bench.run(tokens, [&] {
@@ -76,7 +76,7 @@ void check_neurons(Workbench<D>& bench, const Format& format, int width, int cou
                            {relu ? Activation::Kind::relu : Activation::Kind::silu}};
   const auto order = scrambled(count, count + 1);
   const std::int32_t* indices = bench.place(order);
-  for (const int tokens : {1, 3, 13}) {
+  for (const int tokens : {1, 3, 9, 17}) {
     for (const float threshold : {-9.0F, 0.5F, 1.2F, 9.0F}) {  // no selection, some neurons, a few, none
       INFO(std::string(format.name), ", ", width, " x ", count, ", by neuron ", by_neuron, ", ", tokens,
            " tokens, threshold ", threshold);

@@ -151,6 +151,34 @@ void check_int8_rows(const RowKernels& kernels, const RandomRows& rows, std::mt1
   }
 }
 
+void check_abreast(const RowKernels& kernels, const RandomRows& rows, int tokens, std::mt19937& random) {
+  const int count = static_cast<int>(rows.values.size()), columns = rows.columns;
+  const bool in_int8 = kernels.dot_int8 != nullptr;
+  Scratch storage(Int8Rows::bytes(tokens, columns)), lined_up(RowKernels::abreast_bytes(tokens, columns, in_int8));
+  std::vector<float> x;
+  for (int token = 0; token < tokens; ++token)
+    std::ranges::copy(whole_activations(columns, random), std::back_inserter(x));
+  x[5] = NAN;
+  if (in_int8) {
+    const Int8Rows rounded = Int8Rows::in(storage.data(), tokens, columns);
+    for (int token = 0; token < tokens; ++token)
+      kernels.common.quantize(&x[token * columns], columns, rounded.token(token));
+    kernels.common.line_up_int8(rounded, tokens, columns, lined_up.data());
+  } else {
+    kernels.common.line_up_floats({x.data(), columns}, tokens, columns, lined_up.data());
+  }
+  std::vector<float> out(tokens * count);
+  kernels.abreast(rows.addresses, columns, lined_up.data(), tokens, {out.data(), count});
+  int wrong = 0;
+  for (int at = 0; at < tokens * count; ++at) {
+    const bool right = at < count
+                           ? std::isnan(out[at])
+                           : rows.product_error(out[at], at % count, &x[at / count * columns]) < kernel_tolerance;
+    wrong += right ? 0 : 1;
+  }
+  CHECK_MESSAGE(wrong == 0, tokens, " tokens abreast");
+}
+
 void check_table(const RowKernels& scalar, const RowKernels& kernels) {
   const Format& format = kernels.format;
   CHECK(&kernels != &scalar);
@@ -163,7 +191,9 @@ void check_table(const RowKernels& scalar, const RowKernels& kernels) {
     INFO(std::string(format.name), ", ", rows.values.size(), " x ", rows.columns);
     check_decoding(kernels, rows);
     check_float_rows(kernels, rows, random);
-    if (format.block_size > 1 && columns >= Int8Rows::group_size) check_int8_rows(kernels, rows, random);
+    if (format.block_size > 1 && columns < Int8Rows::group_size) continue;
+    if (format.block_size > 1) check_int8_rows(kernels, rows, random);
+    for (const int tokens : {2, 3, 7, 16}) check_abreast(kernels, rows, tokens, random);
   }
 }
 

@@ -57,7 +57,7 @@ GPU_TEST_CASE("a model gives the same logits with any share fetched, captured or
     const Numbers expected = reference::llama(checkpoint, tokens).logits;
     const fs::path path = save(checkpoint, folder / "model.gguf");
     for (const double share : {0.0, 0.3, 1.0}) {
-      for (const std::size_t batch : {1, 3, 12, 48}) {
+      for (const std::size_t batch : {1, 3, 12, 24, 48}) {
         INFO("ReLU ", kind.relu, ", by neuron ", kind.by_neuron, ", predictor ", kind.predictor, ", share ", share,
              ", passes of ", batch);
         const auto logits = [&](Capture capture) {

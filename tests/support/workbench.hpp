@@ -76,7 +76,7 @@ inline Numbers exact_activations(int rows, int columns, std::uint32_t seed) {
 // A GPU's tensor cores take weights in F16.
 template <Device D>
 double product_tolerance(int tokens) {
-  return D::has_own_memory && tokens > 8 ? 1.5e-3 : 2e-5;
+  return D::has_own_memory && tokens > 1 ? 1.5e-3 : 2e-5;
 }
 
 }  // namespace pi::test

@@ -13,6 +13,7 @@
 #include "pi/core/activation.hpp"
 #include "pi/core/arena.hpp"
 #include "pi/core/heads.hpp"
+#include "pi/core/lanes.hpp"
 #include "pi/core/row.hpp"
 #include "pi/core/tensor.hpp"
 #include "pi/core/weight_view.hpp"
@@ -70,7 +71,8 @@ struct QueueLimits {
   int rows = 1;
   Bytes scratch = 0;
   Bytes staging = 0;      // for cold weights that a GPU fetches; with none, the CPU computes them all
-  double link_share = 0;  // the share of them that it fetches for a few tokens
+  double link_share = 0;  // the share of them that it fetches for one token
+  WideShares wide_link_shares{};
 };
 
 template <class Q, class D>

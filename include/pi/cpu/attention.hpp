@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <span>
+#include <vector>
 
 #include "pi/cpu/product.hpp"
 #include "pi/quant/encode.hpp"
@@ -30,11 +31,16 @@ class CpuAttention {
   // `seen` is the one of a row's ranges to attend to.
   Tensor<Cpu> attend(const Tensor<Cpu>& queries, SlotRange Row::* seen) const {
     auto out = workshop_.arena().tensor<Cpu>(queries.rows(), queries.columns());
-    const int tiles = divide_up(queries.rows(), tile_rows);
+    std::vector<int> starts;  // of the tiles, each of which has rows of one sequence
+    for (int row = 0; row < queries.rows(); ++row) {
+      if (row == 0 || row == starts.back() + tile_rows || (rows_[row].*seen).begin != (rows_[row - 1].*seen).begin)
+        starts.push_back(row);
+    }
+    const int tiles = static_cast<int>(starts.size());
+    starts.push_back(queries.rows());
     workshop_.run(heads_.count * tiles, [&](int task, Arena& scratch) {
-      const int head = task / tiles, first = task % tiles * tile_rows;
-      const int count = std::min(tile_rows, queries.rows() - first),
-                key_head = head / (heads_.count / heads_.key_count);
+      const int head = task % heads_.count, first = starts[task / heads_.count];
+      const int count = starts[task / heads_.count + 1] - first, key_head = head / (heads_.count / heads_.key_count);
       const Tile tile{rows_.subspan(first, count),
                       seen,
                       heads_,
@@ -142,11 +148,9 @@ class CpuAttention {
 
   // True of a prompt's rows, whose attention is then two matrix products.
   bool shares_slots(const Tile& tile) const {
-    const auto same_start = [&](SlotRange slots) {
-      return slots.begin == (tile.rows[0].*tile.seen).begin && slots.end > slots.begin;
-    };
+    const auto sees_some = [](SlotRange slots) { return slots.end > slots.begin; };
     return tile.rows.size() >= wide_tokens && heads_.size % 32 == 0 &&
-           std::ranges::all_of(tile.rows, same_start, tile.seen);
+           std::ranges::all_of(tile.rows, sees_some, tile.seen);
   }
 
   void attend_together(const Tile& tile, Arena& scratch) const {
@@ -156,7 +160,7 @@ class CpuAttention {
     const Operand queries(tile.queries);
     for (int slot = begin; slot < end; slot += panel_rows) {
       const int count = std::min(panel_rows, end - slot);
-      write(queries.project(tile.keys, slot, count, scratch), scores.slice_columns(slot - begin, count),
+      write(queries.project_panel(tile.keys, slot, count, scratch), scores.slice_columns(slot - begin, count),
             Write::replace);
     }
     for (int token = 0; token < tokens; ++token) {

@@ -17,6 +17,15 @@ inline std::span<const std::int32_t> chosen_between(const Selection<Cpu>& select
   return {std::ranges::lower_bound(all, first), std::ranges::lower_bound(all, last)};
 }
 
+// Drops the neurons before `first`, and numbers the rest from there.
+inline void skip_neurons(const Selection<Cpu>& selection, int first) {
+  for (int token = 0; token < selection.rows(); ++token) {
+    const auto kept = chosen_between(selection, token, first, selection.columns());
+    std::ranges::transform(kept, selection.data(token) + 1, [&](std::int32_t neuron) { return neuron - first; });
+    *selection.data(token) = static_cast<std::int32_t>(kept.size());
+  }
+}
+
 class FeedForward {
  public:
   FeedForward(Workshop& workshop, const Neurons<Cpu>& neurons, const Tensor<Cpu>& x, Selection<Cpu> selection)
@@ -24,18 +33,16 @@ class FeedForward {
         neurons_(neurons),
         selection_(std::move(selection)),
         x_(x),
-        values_(workshop.arena().tensor<Cpu>(x.rows(), neurons.count())) {
-    x_.prepare_for(neurons.gate, workshop);
-    x_.prepare_for(neurons.up, workshop);
-  }
+        values_(workshop.arena().tensor<Cpu>(x.rows(), neurons.count())) {}
 
   // Returns the neurons' values.
   Tensor<Cpu> write_to(const Tensor<Cpu>& y, Write mode) {
-    const bool in_panels = x_.is_wide() && !is_scant();
-    in_panels ? fire_panels() : fire_listed();
+    const int tokens = values_.rows();
+    const bool together = selection_ ? tokens >= wide_tokens && !is_scant() : tokens > 1;
+    together ? fire_together() : fire_listed();
     if (!neurons_.down_by_neuron) {
       multiply(workshop_, std::array{Product<Cpu>{neurons_.down, nullptr, y, mode}}, values_);
-    } else if (in_panels) {
+    } else if (together && tokens >= wide_tokens && !skips_later_rows()) {
       if (mode == Write::replace) y.matrix().setZero();
       multiply_transposed(workshop_, neurons_.down, values_, y);
     } else {
@@ -53,11 +60,19 @@ class FeedForward {
     return selection_.matrix().col(0).sum() < values_.rows() * neurons_.count() / 4;
   }
 
+  // Whether a few tokens leave so many neurons at zero that only the gates are worth reading for all.
+  bool skips_later_rows() const {
+    return !selection_ && !x_.is_wide() && (neurons_.activation.is_sparse() || neurons_.floors != nullptr);
+  }
+
   // Many tokens choose nearly every neuron between them, so all are computed, and the selection is only a mask.
-  void fire_panels() {
-    workshop_.run_ranges(neurons_.count(), panel_rows, [&](int first, int count, Arena& scratch) {
+  void fire_together() {
+    x_.prepare_for(neurons_.gate, workshop_), x_.prepare_for(neurons_.up, workshop_);
+    const bool all_up = neurons_.up && !skips_later_rows();
+    const int step = x_.task_rows(neurons_.count(), workshop_.threads());
+    workshop_.run_ranges(neurons_.count(), step, [&](int first, int count, Arena& scratch) {
       const auto gate = x_.project(neurons_.gate, first, count, scratch);
-      const auto up = neurons_.up ? x_.project(neurons_.up, first, count, scratch) : Tensor<Cpu>();
+      const auto up = all_up ? x_.project(neurons_.up, first, count, scratch) : Tensor<Cpu>();
       for (int token = 0; token < values_.rows(); ++token) {
         open_gates(gate.row(token), [&](std::size_t i) { return first + i; });
         if (up) apply_up(gate.row(token), up.row(token));
@@ -69,6 +84,8 @@ class FeedForward {
           }
         } else {
           std::ranges::copy(gate.row(token), out.begin());
+          if (neurons_.up && !up)
+            in_batches(token, first, first + count, [&](auto listed) { complete(token, listed, gate.row(token)); });
         }
       }
     });
@@ -110,6 +127,7 @@ class FeedForward {
   }
 
   void fire_listed() {
+    x_.round_for(neurons_.gate, workshop_), x_.round_for(neurons_.up, workshop_);
     const int tasks = std::clamp(listed_count() / 4, 1,
                                  workshop_.threads() * std::clamp(listed_count() / workshop_.threads() / 32, 1, 8));
     workshop_.run(tasks, [&](int task, Arena& /*scratch*/) {
@@ -185,14 +203,19 @@ class FeedForward {
     values = values.first(kept);
   }
 
-  // Gate first: a neuron that has given zero needs no further row.
   void fire(int token, std::span<std::int32_t> listed) const {
-    std::array<float, batch_rows> storage, up;
-    std::span<float> values = std::span(storage).first(listed.size());
+    std::array<float, batch_rows> storage;
+    const std::span<float> values = std::span(storage).first(listed.size());
     x_.dot(neurons_.gate, RowBatch(neurons_.gate, listed).list(), token, values.data());
     open_gates(values, [&](std::size_t i) { return listed[i]; });
+    complete(token, listed, values);
+  }
+
+  // Gate first: a neuron that has given zero needs no further row.
+  void complete(int token, std::span<std::int32_t> listed, std::span<float> values) const {
     drop_zeros(listed, values);
     if (neurons_.up) {
+      std::array<float, batch_rows> up;
       x_.dot(neurons_.up, RowBatch(neurons_.up, listed).list(), token, up.data());
       apply_up(values, std::span(up).first(values.size()));
     }

@@ -11,7 +11,7 @@
 
 namespace pi::detail::inline PI_ISA {
 
-// From this many tokens on, it pays to rearrange the weights into panels.
+// From this many tokens on, panels beat the kernels for one token.
 inline constexpr int wide_tokens = 8;
 
 // The most rows in a call to a kernel for one token. Prefetching starts afresh with each call.
@@ -38,12 +38,13 @@ class RowBatch {
   std::size_t count_;
 };
 
-// The input of one or more products, rounded to 8 bits once if any of them takes it so.
+// The input of one or more products, rounded and arranged at most once for each kind of kernel.
 class Operand {
  public:
-  explicit Operand(Tensor<Cpu> x) : x_(std::move(x)) {}
+  explicit Operand(Tensor<Cpu> x) : x_(std::move(x)), wide_(x_.rows() > most_abreast) {}
 
-  void prepare_for(const Matrix<Cpu>& matrix, Workshop& workshop) {
+  // For dot().
+  void round_for(const Matrix<Cpu>& matrix, Workshop& workshop) {
     if (storage_ || !matrix || !takes_int8(matrix)) return;
     storage_ = workshop.arena().take(Int8Rows::bytes(x_.rows(), x_.columns()));
     rounded_ = Int8Rows::in(storage_.get(), x_.rows(), x_.columns());
@@ -52,6 +53,19 @@ class Operand {
         __builtin_prefetch(x_.data(token) + column, 0, 2);  // a GPU's is in no cache
       matrix.kernels->common.quantize(x_.data(token), x_.columns(), rounded_.token(token));
     });
+  }
+
+  // For project().
+  void prepare_for(const Matrix<Cpu>& matrix, Workshop& workshop) {
+    round_for(matrix, workshop);
+    if (!matrix || wide_ || x_.rows() == 1) return;
+    if (!goes_abreast(matrix)) wide_ = x_.rows() >= wide_tokens;
+    Buffer& lined_up = takes_int8(matrix) ? abreast_int8_ : abreast_floats_;
+    if (lined_up || !goes_abreast(matrix)) return;
+    lined_up = workshop.arena().take(RowKernels::abreast_bytes(x_.rows(), x_.columns(), takes_int8(matrix)));
+    const CommonKernels& kernels = matrix.kernels->common;
+    if (takes_int8(matrix)) return kernels.line_up_int8(rounded_, x_.rows(), x_.columns(), lined_up.get());
+    kernels.line_up_floats({x_.data(), x_.stride()}, x_.rows(), x_.columns(), lined_up.get());
   }
 
   // out[i] = rows[i] . x[token]
@@ -63,13 +77,25 @@ class Operand {
     }
   }
 
-  // The products of every token and `count` rows: up to panel_rows of them if is_wide(), or else batch_rows.
+  // The products of every token and `count` rows, which are no more than task_rows().
   Tensor<Cpu> project(const Matrix<Cpu>& matrix, int first, int count, Arena& scratch) const {
+    if (wide_) return project_panel(matrix, first, count, scratch);
     const RowBatch rows(matrix, first, count);
-    const auto out = scratch.tensor<Cpu>(x_.rows(), is_wide() ? panel_rows : count);
-    if (!is_wide()) {
+    auto out = scratch.tensor<Cpu>(x_.rows(), count);
+    if (x_.rows() > 1 && goes_abreast(matrix)) {
+      matrix.kernels->abreast(rows.list(), matrix.columns, (takes_int8(matrix) ? abreast_int8_ : abreast_floats_).get(),
+                              x_.rows(), {out.data(), out.stride()});
+    } else {
       for (int token = 0; token < x_.rows(); ++token) dot(matrix, rows.list(), token, out.data(token));
-    } else if (takes_int8(matrix)) {
+    }
+    return out;
+  }
+
+  // The same, for up to panel_rows.
+  Tensor<Cpu> project_panel(const Matrix<Cpu>& matrix, int first, int count, Arena& scratch) const {
+    const RowBatch rows(matrix, first, count);
+    const auto out = scratch.tensor<Cpu>(x_.rows(), panel_rows);
+    if (takes_int8(matrix)) {
       const Buffer panel = scratch.take(RowKernels::panel_bytes(matrix.columns));
       matrix.kernels->panel_int8(rows.list(), matrix.columns, rounded_, x_.rows(), panel.get(), out.data());
     } else {
@@ -78,11 +104,20 @@ class Operand {
     return out.slice_columns(0, count);
   }
 
-  bool is_wide() const { return x_.rows() >= wide_tokens; }
+  bool is_wide() const { return wide_; }
+
+  // For a few tokens, long runs prefetch well, and several tasks per thread finish together.
+  int task_rows(int rows, int threads) const {
+    return wide_ ? panel_rows : std::clamp(round_up(divide_up(rows, 4 * threads), 16), 16, batch_rows);
+  }
 
  private:
   static bool takes_int8(const Matrix<Cpu>& matrix) {
     return matrix.kernels->dot_int8 != nullptr && matrix.columns >= Int8Rows::group_size;
+  }
+
+  static bool goes_abreast(const Matrix<Cpu>& matrix) {
+    return matrix.kernels->abreast != nullptr && (takes_int8(matrix) || matrix.kernels->dot_int8 == nullptr);
   }
 
   void project_floats(const RowKernels& kernels, RowList rows, const Tensor<Cpu>& out, Arena& scratch) const {
@@ -106,7 +141,8 @@ class Operand {
   }
 
   Tensor<Cpu> x_;
-  Buffer storage_;
+  bool wide_;
+  Buffer storage_, abreast_int8_, abreast_floats_;
   Int8Rows rounded_;
 };
 
@@ -118,11 +154,6 @@ inline void write(const Tensor<Cpu>& from, const Tensor<Cpu>& to, Write mode) {
   }
 }
 
-// Rows per task for a few tokens: long runs prefetch well, and several tasks per thread finish together.
-inline int narrow_task_rows(int rows, int threads) {
-  return std::clamp(round_up(divide_up(rows, 4 * threads), 16), 16, batch_rows);
-}
-
 inline void multiply(Workshop& workshop, std::span<const Product<Cpu>> products, const Tensor<Cpu>& x) {
   Operand operand(x);
   int rows = 0, tasks = 0;
@@ -130,7 +161,7 @@ inline void multiply(Workshop& workshop, std::span<const Product<Cpu>> products,
     operand.prepare_for(product.matrix, workshop);
     rows += product.matrix.rows;
   }
-  const int step = operand.is_wide() ? panel_rows : narrow_task_rows(rows, workshop.threads());
+  const int step = operand.task_rows(rows, workshop.threads());
   for (const auto& product : products) tasks += divide_up(product.matrix.rows, step);
 
   workshop.run(tasks, [&](int task, Arena& scratch) {

@@ -81,6 +81,7 @@ class Cuda {
 
   Bytes budget() const { return ledger_->budget(); }
   Bytes memory_taken() const { return ledger_->taken(); }  // by the driver and by allocate()
+  Bytes driver_memory() const { return ledger_->driver(); }
   Bytes peak_memory() const { return ledger_->peak(); }
 
   // Whether a kernel may wait for the CPU.

@@ -8,6 +8,7 @@
 #include <array>
 #include <cmath>
 #include <memory>
+#include <numeric>
 
 #include "pi/core/slices.hpp"
 #include "pi/cuda/products.hpp"
@@ -34,7 +35,7 @@ class GpuLink {
   // The link's part of an FFN's cold neurons: the first `count`, or else some listed ones.
   struct Claim {
     int count = 0;
-    Selection<Cuda> left;  // for the CPU, among the rest
+    Selection<Cuda> left;  // for the CPU, as are all that it names from `count` on
 
     Neurons<Cuda> mapped;
     Selection<Cuda> selection;
@@ -46,6 +47,8 @@ class GpuLink {
         clock_(clock),
         main_(stream),
         bay_size_(limits.staging / 2),
+        share_(limits.link_share),
+        wide_shares_(limits.wide_link_shares),
         sixteenths_(static_cast<int>(std::lround(16 * limits.link_share))) {
     if (bay_size_ == 0) return;
     own_ = make_stream(/*urgent=*/true), dealt_ = make_event();
@@ -64,9 +67,13 @@ class GpuLink {
     if (own_) gpu::synchronize(own_.get());
   }
 
-  // Whether fetching all these neurons beats reading, on the CPU, this share of them for each token.
-  bool streams(const Neurons<Cuda>& mapped, int tokens, double read_share) const {
-    return tokens > most_narrow_tokens && tokens * read_share >= 0.75 && capacity(mapped) > 0;
+  // Whether to fetch all these neurons. `rates` is null if each token needs them all.
+  bool streams(const Neurons<Cuda>& mapped, int tokens, const ColdRates* rates) const {
+    constexpr int most_in_batch = 32;
+    if (capacity(mapped) == 0) return false;
+    if (rates == nullptr) return tokens > most_shared_tokens;
+    return tokens > most_in_batch &&
+           tokens * std::reduce(rates->begin(), rates->end()) >= 0.75 * static_cast<double>(rates->size());
   }
 
   static Claim claim_all(const Neurons<Cuda>& mapped, const Selection<Cuda>& selection) {
@@ -74,13 +81,17 @@ class GpuLink {
   }
 
   // The link's share for a few tokens. One token's listed neurons set out at once.
-  Claim claim(const Neurons<Cuda>& mapped, const Tensor<Cuda>& x, const Selection<Cuda>& selection) {
+  Claim claim(const Neurons<Cuda>& mapped, const Tensor<Cuda>& x, const Selection<Cuda>& selection,
+              const ColdRates& rates) {
+    if (capacity(mapped) == 0) return {.left = selection};
     const int tokens = x.rows();
-    if (sixteenths_ == 0 || tokens > most_narrow_tokens || capacity(mapped) == 0) return {.left = selection};
     const bool gate_first = mapped.down_by_neuron && (mapped.activation.is_sparse() || mapped.floors != nullptr);
-    if (!selection && (!gate_first || tokens > 1))
-      return {.count = share_of(mapped.count(), granularity(mapped)), .mapped = mapped};
-    if (tokens > 1 || !mapped.down_by_neuron || bays_[0].held || bays_[1].held) return {.left = selection};
+    if (tokens > 1 || !(selection || gate_first)) {
+      const double share =
+          selection ? link_share_of_chosen(tokens, share_, rates) : link_share_for(tokens, share_, wide_shares_);
+      return {part_of(mapped.count(), share, granularity(mapped)), selection, mapped, selection};
+    }
+    if (sixteenths_ == 0 || !mapped.down_by_neuron || bays_[0].held || bays_[1].held) return {.left = selection};
 
     constexpr int splits = 8;
     const int room = std::min(capacity(mapped), mapped.count());
@@ -122,7 +133,7 @@ class GpuLink {
   // How many of a matrix's first rows are the link's.
   int claim(const Matrix<Cuda>& mapped, int tokens) const {
     if (capacity(mapped) == 0) return 0;
-    return tokens > most_narrow_tokens ? mapped.rows : share_of(mapped.rows, 32);
+    return part_of(mapped.rows, link_share_for(tokens, share_, wide_shares_), 32);
   }
 
   void multiply(const Product<Cuda>& product, const Tensor<Cuda>& x) {
@@ -146,7 +157,9 @@ class GpuLink {
     return mapped.down_by_neuron ? 32 : std::max(32, mapped.down.kernels->format.block_size);
   }
 
-  int share_of(int count, int step) const { return sixteenths_ == 16 ? count : count * sixteenths_ / 16 / step * step; }
+  static int part_of(int count, double share, int step) {
+    return share >= 1 ? count : static_cast<int>(count * share) / step * step;
+  }
 
   // The rows, or neurons, that a bay holds.
   int capacity(const Matrix<Cuda>& mapped) const {
@@ -237,7 +250,9 @@ class GpuLink {
   GpuStageClock& clock_;
   gpu::Stream main_;
   Bytes bay_size_;
-  int sixteenths_;
+  double share_;
+  WideShares wide_shares_;
+  int sixteenths_;  // of one token's listed neurons
   OwnedStream own_;
   OwnedEvent dealt_;
   std::array<Bay, 2> bays_;

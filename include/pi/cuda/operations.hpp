@@ -117,7 +117,7 @@ struct TileProduct {
 void round_to_int8(Floats x, const Int8Rows& out, Stream stream);
 void round_to_half(Floats x, const HalfRows& out, Stream stream);
 
-// For a few tokens.
+// For one token, or a few that skip rows.
 template <class Q>
 void multiply_rows(const RowProduct& product, Stream stream);
 
@@ -128,7 +128,7 @@ void accumulate_rows(Weights weights, Floats values, Lists selection, Floats par
 // y[token] += its partials, in a fixed order, and the bias if there is one.
 void add_partials(Floats partials, const float* bias, Floats y, Stream stream);
 
-// For many tokens, on the tensor cores.
+// For several tokens, on the tensor cores.
 template <class Q>
 void multiply_tiles(const TileProduct& product, Stream stream);
 

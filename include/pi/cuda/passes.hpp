@@ -61,11 +61,11 @@ class GpuPasses {
       return run_directly(pass);
 
     const Shape shape{rows.empty() ? 0 : rows[0].entry, header_.row_count, header_.output_count, clock_.runs() ? 1 : 0};
-    if (recordings_.size() >= most_recordings && !recordings_.contains(shape)) recordings_.clear();
     const auto [found, fresh] = recordings_.try_emplace(shape);
     Recording& recording = found->second;
     if (!fresh && recording.chances > 0) {
-      if (!recording.graph) capture(recording, pass);
+      if (!recording.graph) make_room(), capture(recording, pass);
+      recording.last_use = replayed_ + redone_;
       if (replay(recording)) return recording.result;
     }
     Tensor<Cpu> result = run_directly(pass);
@@ -127,7 +127,7 @@ class GpuPasses {
 
  private:
   static constexpr std::size_t most_captured_rows = 16;  // beyond this, launches are a small part of the time
-  static constexpr std::size_t most_recordings = 8;      // each takes GPU memory
+  static constexpr std::size_t most_graphs = 16;         // each takes GPU memory
   static constexpr int most_chances = 3;
 
   using Shape = std::array<int, 4>;  // a pass's entry, its rows, those that want logits, and whether it is timed
@@ -140,6 +140,7 @@ class GpuPasses {
     std::vector<GpuStageClock::Mark> marks;
     Tensor<Cpu> result;
     int chances = most_chances;  // replays that may still give up in a row
+    std::int64_t last_use = 0;
   };
 
   template <class T>
@@ -198,6 +199,15 @@ class GpuPasses {
       gpu::synchronize(stream());  // nothing may still be using the staging
       throw;
     }
+  }
+
+  // Drops the graph that has been idle longest, if there are enough.
+  void make_room() {
+    std::vector<Recording*> captured;
+    for (auto& [shape, recording] : recordings_) {
+      if (recording.graph) captured.push_back(&recording);
+    }
+    if (captured.size() >= most_graphs) *std::ranges::min(captured, {}, &Recording::last_use) = {};
   }
 
   void capture(Recording& recording, const std::function<Tensor<Cuda>()>& pass) {

@@ -33,7 +33,8 @@ class Pins {
       const auto next = ranges_.lower_bound(begin);
       const std::byte* stop = next == ranges_.end() ? end : std::min(end, next->first);
       if (begin < stop) {
-        if (failure_ != nullptr || (failure_ = gpu::pin(begin, stop - begin)) != nullptr) return false;
+        if (failure_ == nullptr) failure_ = gpu::pin(begin, stop - begin);
+        if (failure_ != nullptr) return false;
         ranges_.emplace(begin, stop);
       }
       begin = stop == end ? end : next->second;

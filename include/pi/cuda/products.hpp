@@ -18,15 +18,10 @@ inline gpu::Weights plain(const Matrix<Cuda>& matrix) {
   return {matrix.data, matrix.rows, matrix.columns, matrix.stride};
 }
 
-// For more tokens the tensor cores win.
-inline constexpr int most_narrow_tokens = 8;
-
 // The input of one or more products, rounded at most once for each kind of kernel.
 class GpuOperand {
  public:
   GpuOperand(Tensor<Cuda> x, Arena& arena, gpu::Stream stream) : x_(std::move(x)), arena_(arena), stream_(stream) {}
-
-  bool is_wide() const { return x_.rows() > most_narrow_tokens; }
 
   // Neighbours that share a format are one launch.
   void multiply(std::span<const Product<Cuda>> products) {
@@ -46,7 +41,7 @@ class GpuOperand {
   // Gives these neurons' values. They are those from `first` on in the selection's numbering.
   void fire(const Neurons<Cuda>& neurons, const Selection<Cuda>& selection, int first, const Tensor<Cuda>& values) {
     const bool skips = selection || neurons.activation.is_sparse() || neurons.floors != nullptr;
-    if (!skips && !is_wide() && neurons.up.kernels == neurons.gate.kernels) {
+    if (!skips && x_.rows() == 1 && neurons.up.kernels == neurons.gate.kernels) {
       return launch(*neurons.gate.kernels,
                     {.targets = {gate_of(neurons, values), up_of(neurons, values)}, .count = 2, .paired = true});
     }
@@ -74,7 +69,7 @@ class GpuOperand {
     const Matrix<Cuda>& down = neurons.down;
     const gpu::Target target{plain(down), neurons.output_bias, plain(y), gpu::Finish::add};
     if (!neurons.down_by_neuron) return launch(*down.kernels, {.targets = {target}, .count = 1});
-    if (is_wide()) return down.kernels->multiply_tiles({{target}, 1, halves(), /*by_neuron=*/true}, stream_);
+    if (x_.rows() > 8) return down.kernels->multiply_tiles({{target}, 1, halves(), /*by_neuron=*/true}, stream_);
     const int splits = std::clamp(down.rows / 64, 1, 64 / x_.rows());
     const auto partials = arena_.tensor<Cuda>(x_.rows() * splits, y.columns());
     down.kernels->accumulate_rows(plain(down), plain(x_), plain(selection), plain(partials), stream_);
@@ -91,9 +86,9 @@ class GpuOperand {
     return {plain(neurons.up), nullptr, plain(values), gpu::Finish::gate, neurons.activation};
   }
 
-  // A selection only spares work, so the tensor cores ignore it.
+  // A selection only spares work, so the tensor cores ignore it. Beyond a few tokens it spares too little.
   void launch(const GpuKernels& kernels, gpu::RowProduct product) {
-    if (is_wide()) {
+    if (x_.rows() > (product.selection.data != nullptr || product.skips_zeros ? 3 : 1)) {
       gpu::TileProduct tiles{.count = product.count, .x = halves()};
       std::ranges::copy(product.targets, tiles.targets);
       return kernels.multiply_tiles(tiles, stream_);
@@ -128,9 +123,9 @@ class GpuOperand {
   Tensor<Cuda> x_;
   Arena& arena_;
   gpu::Stream stream_;
-  Tensor<Cuda, std::int8_t> bytes_;  // if it is narrow
+  Tensor<Cuda, std::int8_t> bytes_;  // for the rows kernel
   Tensor<Cuda, gpu::RunTerms> terms_;
-  Tensor<Cuda, Half> halves_;  // if it is wide
+  Tensor<Cuda, Half> halves_;  // for the tensor cores
   Tensor<Cuda> scales_;
 };
 

@@ -63,6 +63,8 @@ class GpuLedger : public std::enable_shared_from_this<GpuLedger> {
   const gpu::Card& card() const { return card_; }
   Bytes budget() const { return budget_; }
 
+  Bytes driver() const { return planned_driver_; }
+
   Bytes taken() const {
     const std::scoped_lock lock(mutex_);
     return planned_driver_ + allocated_;

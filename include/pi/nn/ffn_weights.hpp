@@ -28,8 +28,8 @@ struct FfnParts {
   std::string name;
   Neurons<D> hot;
   Neurons<Cpu> cold;
-  Neurons<D> mapped;                           // the cold ones again, if the device can fetch them
-  double cold_firing = 1;                      // the share of those that fire for a token
+  Neurons<D> mapped;  // the cold ones again, if the device can fetch them
+  ColdRates cold_rates{};
   std::vector<std::int32_t> order;             // the file's index of each neuron, hot ones first
   const std::int32_t* device_order = nullptr;  // null if that is the file's own order
 };
@@ -93,8 +93,7 @@ class FfnWeights {
     parts.mapped = mapped(placer, parts, cold);
     (hot.empty() ? parts.mapped : parts.hot).output_bias = placer.on_device(std::span(output_bias_));
     if (hot.empty()) parts.cold.output_bias = placer.on_host(std::span(output_bias_));
-    if (const auto rates = profile_->find(name_); rates != profile_->end() && !cold.empty())
-      parts.cold_firing = as_array(std::span<const float>(picked(rates->second, cold))).mean();
+    parts.cold_rates = chosen_rates(cold);
     return parts;
   }
 
@@ -104,6 +103,19 @@ class FfnWeights {
     std::vector<float> result(values.empty() ? 0 : neurons.size());
     for (std::size_t at = 0; at < result.size(); ++at) result[at] = values[neurons[at]];
     return result;
+  }
+
+  // A predictor chooses about two neurons for each that fires. With no profile, that is taken to be a quarter.
+  ColdRates chosen_rates(std::span<const std::int32_t> cold) const {
+    ColdRates rates{};
+    const auto firing = profile_->find(name_);
+    const double weight =
+        static_cast<double>(rates.size()) / static_cast<double>(std::max<std::size_t>(cold.size(), 1));
+    for (std::size_t at = 0; at < cold.size(); ++at)
+      rates[at * rates.size() / cold.size()] +=
+          weight * (firing != profile_->end() ? 2 * firing->second[cold[at]] : 0.25);
+    for (double& rate : rates) rate = std::min(rate, 1.0);
+    return rates;
   }
 
   // All three matrices, or none.

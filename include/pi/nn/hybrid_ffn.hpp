@@ -80,7 +80,7 @@ class HybridFFN {
     const bool audits = step.instruments().audit, skips = step.predicts() && !audits;
     auto&& link = detail::link_of(step);
     const bool predicted = !audits && (prediction.scores || prediction.cold_scores || prediction.score_on_host);
-    const bool streams = link.streams(parts_->mapped, x.rows(), predicted ? 2 * parts_->cold_firing : 1);
+    const bool streams = link.streams(parts_->mapped, x.rows(), predicted ? &parts_->cold_rates : nullptr);
     if (audits && prediction.score_on_host) prediction.cold_scores = scores_from_host(step, x, prediction);
     if (audits || streams) prediction.score_on_host = nullptr;  // when streaming, its work would save nothing
     const Selection<D> chosen = witnessed(
@@ -91,13 +91,13 @@ class HybridFFN {
 
     Neurons<D> mapped = streams || !(pending.witness_ || prediction.score_on_host) ? parts_->mapped : Neurons<D>();
     if (!skips) mapped.floors = nullptr;
-    pending.claim_ = streams ? link.claim_all(mapped, chosen) : link.claim(mapped, x, chosen);
+    pending.claim_ = streams ? link.claim_all(mapped, chosen) : link.claim(mapped, x, chosen, parts_->cold_rates);
     if (pending.claim_.count == cold) return;
     Neurons<Cpu> rest = detail::slice_neurons(parts_->cold, pending.claim_.count, cold - pending.claim_.count);
     if (!skips) rest.floors = nullptr;
     step.enter(Stage::cpu);
-    pending.ticket_ =
-        step.queue().start(x, pending.claim_.left, x.columns(), cold_job(rest, prediction, pending.witness_));
+    pending.ticket_ = step.queue().start(x, pending.claim_.left, x.columns(),
+                                         cold_job(rest, pending.claim_.count, prediction, pending.witness_));
   }
 
   template <class Side>
@@ -142,9 +142,12 @@ class HybridFFN {
     return scores;
   }
 
-  HostJob cold_job(const Neurons<Cpu>& neurons, const Prediction<D>& prediction, const Witness& witness) const {
+  // `neurons` are the cold ones from `first` on.
+  HostJob cold_job(const Neurons<Cpu>& neurons, int first, const Prediction<D>& prediction,
+                   const Witness& witness) const {
     return [=, this, score = prediction.score_on_host, threshold = prediction.threshold](
                CpuQueue& host, const Tensor<Cpu>& x, Selection<Cpu> chosen, const Tensor<Cpu>& out) {
+      if (chosen && first > 0) detail::skip_neurons(chosen, first);
       if (score) {
         const Tensor<Cpu> scores = score(host, x);
         check_shape(scores, x.rows(), neurons.count());

@@ -16,9 +16,10 @@ struct NoLink {
     Selection<D> left;
   };
 
-  static bool streams(const Neurons<D>& /*mapped*/, int /*tokens*/, double /*read_share*/) { return false; }
+  static bool streams(const Neurons<D>& /*mapped*/, int /*tokens*/, const ColdRates* /*rates*/) { return false; }
   static Claim claim_all(const Neurons<D>& /*mapped*/, const Selection<D>& selection) { return {0, selection}; }
-  static Claim claim(const Neurons<D>& /*mapped*/, const Tensor<D>& /*x*/, const Selection<D>& selection) {
+  static Claim claim(const Neurons<D>& /*mapped*/, const Tensor<D>& /*x*/, const Selection<D>& selection,
+                     const ColdRates& /*rates*/) {
     return {0, selection};
   }
   static Tensor<D> feed_forward(const Claim& /*claim*/, const Tensor<D>& /*x*/, const Tensor<D>& /*y*/) { return {}; }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "pi/core/error.hpp"
+#include "pi/core/lanes.hpp"
 #include "pi/core/units.hpp"
 
 namespace pi::inline PI_ISA {
@@ -75,6 +76,7 @@ struct Machine {
   double host_bandwidth = 50e9;
   double handoff_seconds = 20e-6;  // from the GPU to the CPU and back
   double link_share = 0;           // of the host's bandwidth: what the GPU fetches while the CPU reads the rest
+  WideShares wide_link_shares{};   // for several tokens, where that is more
 };
 
 struct Costs {

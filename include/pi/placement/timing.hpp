@@ -81,7 +81,7 @@ inline Placed placed_by(const Placement& placement, const WeightGroup& group, co
 }
 
 inline void check_machine(const Machine& machine) {
-  const auto& [has_gpu, gpu, host, handoff, link] = machine;
+  const auto& [has_gpu, gpu, host, handoff, link, wide_links] = machine;
   if (!(link >= 0 && link <= 1)) throw Error("the link's share must be from 0 to 1, not {}", link);
   if (gpu > 0 && host > 0 && handoff >= 0 && std::isfinite(gpu + host + handoff)) return;
   throw Error("a machine cannot read {} and {} bytes a second, and hand off in {} seconds", gpu, host, handoff);

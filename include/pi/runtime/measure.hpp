@@ -8,6 +8,7 @@
 #include <cstring>
 #include <limits>
 #include <optional>
+#include <vector>
 
 #include "pi/core/slices.hpp"
 #include "pi/cpu/queue.hpp"
@@ -19,11 +20,11 @@ namespace pi::detail::inline PI_ISA {
 inline constexpr Bytes probe_bytes = 256_MiB;
 inline constexpr int probe_width = 4096;
 
-// The shortest of a few passes in which `work` is given one row. A GPU captures the second, and replays the rest.
+// The shortest of a few passes in which `work` is given `tokens` rows. A GPU captures the second, and replays the rest.
 template <Device D, class Work>
-double time_pass(const D& device, const Work& work, const QueueLimits& limits = {}) {
+double time_pass(const D& device, const Work& work, const QueueLimits& limits = {}, int tokens = 1) {
   typename D::Queue queue(device, limits);
-  const std::array<Row, 1> rows{};
+  const std::vector<Row> rows(tokens);
   const auto pass = [&] {
     const Tensor<D> x = queue.feed(probe_width, [](auto /*rows*/, const Tensor<Cpu>& out) { out.matrix().setOnes(); });
     work(queue, x);
@@ -65,9 +66,31 @@ double measure_bandwidth(const D& device, Format format, Bytes room = probe_byte
   return static_cast<double>(products * rows * stride) / seconds;
 }
 
+// As a Linear does it, but in parts of a layer's size, and with the results dropped.
+template <Device D>
+void multiply_on_both_lanes(typename D::Queue& queue, const Tensor<D>& x, const Matrix<D>& mapped,
+                            const Matrix<Cpu>& cold) {
+  constexpr int part = 16384;
+  const int claimed = queue.link().claim(mapped, x.rows());
+  const auto ticket = queue.start(x, {}, 1, [=](CpuQueue& host, const auto& input, const auto&, const auto& out) {
+    for (int first = claimed; first < cold.rows; first += part) {
+      const int count = std::min(part, cold.rows - first);
+      host.multiply(std::array{Product<Cpu>{slice_rows(cold, first, count), nullptr, host.tensor(input.rows(), count)}},
+                    input);
+    }
+    out.matrix().setOnes();
+  });
+  for (int first = 0; first < claimed; first += part) {
+    const int count = std::min(part, claimed - first);
+    queue.link().multiply({slice_rows(mapped, first, count), nullptr, queue.tensor(x.rows(), count)}, x);
+  }
+  queue.join(ticket, x.slice_columns(0, 1), Write::replace);
+}
+
 struct Lanes {
   double share = 0;      // the link's
   double bandwidth = 0;  // of both together
+  WideShares wide_shares{};
 };
 
 // The lanes compete for the host's memory, so they are timed together, on one product that they divide in several ways.
@@ -87,26 +110,29 @@ Lanes measure_lanes(const D& device, Format format, Bytes staging, std::optional
       store.map(find_kernels<AnyQuant>(device, format.id), {format, weights.get(), rows, probe_width, stride});
   if (!mapped) return {};
 
-  const auto lanes_at = [&](double share) {
-    const auto work = [&](auto& queue, const Tensor<D>& x) {
-      const int claimed = queue.link().claim(mapped, 1), left = std::max(1, rows - claimed);
-      const auto ticket =
-          queue.start(x, {}, left, [=](CpuQueue& host, const auto& input, const auto&, const auto& out) {
-            host.multiply(std::array{Product<Cpu>{slice_rows(cold, rows - left, left), nullptr, out}}, input);
-          });
-      if (claimed > 0) queue.link().multiply({slice_rows(mapped, 0, claimed), nullptr, queue.tensor(1, claimed)}, x);
-      queue.join(ticket, x.slice_columns(0, 1), Write::replace);
-    };
-    return Lanes{share, static_cast<double>(size) / time_pass(device, work, {.staging = staging, .link_share = share})};
+  const auto lanes_at = [&](double share, int tokens) {
+    const auto work = [&](auto& queue, const Tensor<D>& x) { multiply_on_both_lanes(queue, x, mapped, cold); };
+    const double seconds = time_pass(device, work, {.staging = staging, .link_share = share}, tokens);
+    return Lanes{share, static_cast<double>(size) / seconds};
   };
-  if (given_share) return lanes_at(*given_share);
-  Lanes best = lanes_at(0);
-  for (int sixteenths = 2; sixteenths <= 14; sixteenths += 2) {
-    const Lanes next = lanes_at(sixteenths / 16.0);
-    if (next.bandwidth < 0.9 * best.bandwidth) break;
-    if (next.bandwidth > best.bandwidth) best = next;
+  if (given_share) return lanes_at(*given_share, 1);
+
+  // Goes on from `best`, in steps, until it is clearly past the peak.
+  const auto climb = [&](Lanes best, double step, int tokens) {
+    for (double share = best.share + step; share >= 0 && share <= 1; share += step) {
+      const Lanes next = lanes_at(share, tokens);
+      if (next.bandwidth < 0.95 * best.bandwidth) break;
+      if (next.bandwidth > best.bandwidth) best = next;
+    }
+    return best;
+  };
+  Lanes lanes = climb(lanes_at(0, 1), 1.0 / 8, 1);
+  if (lanes.share > 0) lanes = climb(climb(lanes, 1.0 / 16, 1), -1.0 / 16, 1);
+  for (int i = 0; i < std::ssize(lanes.wide_shares); ++i) {
+    const double from = i == 0 ? lanes.share : lanes.wide_shares[i - 1];
+    lanes.wide_shares[i] = climb(lanes_at(from, tokens_of_share(i)), 1.0 / 16, tokens_of_share(i)).share;
   }
-  return best;
+  return lanes;
 }
 
 // In seconds, for a job that only wakes the CPU's workers and returns its input.

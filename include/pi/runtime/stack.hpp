@@ -48,7 +48,8 @@ class StackRunner : public Runner {
   StackRunner(const Stack& stack, const D& device, const LoadedModel& model)
       : stack_(stack),
         cache_memory_(device.allocate(cached_slots(model.inventory(), model.slots) * slot_bytes(model.inventory()))),
-        queue_(device, {model.plan.pass_rows, model.plan.scratch, model.plan.staging, model.machine.link_share}) {
+        queue_(device, {model.plan.pass_rows, model.plan.scratch, model.plan.staging, model.machine.link_share,
+                        model.machine.wide_link_shares}) {
     const Inventory& inventory = model.inventory();
     const int slots = cached_slots(inventory, model.slots);
     auto* next = reinterpret_cast<Half*>(cache_memory_.get());

@@ -60,6 +60,14 @@ inline void store(float* at, Floats values) { store_bytes(at, vreinterpretq_s32_
 inline Quad fma_quad(Quad a, Quad b, Quad c) { return fma(a, b, c); }
 inline Floats spread(Quad values) { return values; }
 inline Floats spread_runs(Quad values, int run) { return splat(values[run]); }
+inline Floats by_lane(const Quad (&runs)[1]) { return runs[0]; }
+
+inline void transpose_words(Ints (&v)[4]) {
+  Quad in[4], out[4];
+  std::memcpy(in, v, sizeof in);
+  transpose_quads(in, out);
+  std::memcpy(v, out, sizeof out);
+}
 
 template <int Stride>
 Quad load_halves(const Half* first) {

@@ -103,6 +103,19 @@ PI_INLINE Floats spread_runs(Quad values, int run) {
   return _mm256_permutevar8x32_ps(_mm256_castps128_ps256(values), runs);
 }
 
+// Within each unit, word j of vector i changes places with word i of vector j.
+PI_INLINE void transpose_words(Ints (&v)[4]) {
+  const Ints a = _mm256_unpacklo_epi32(v[0], v[1]), b = _mm256_unpacklo_epi32(v[2], v[3]),
+             c = _mm256_unpackhi_epi32(v[0], v[1]), d = _mm256_unpackhi_epi32(v[2], v[3]);
+  v[0] = _mm256_unpacklo_epi64(a, b), v[1] = _mm256_unpackhi_epi64(a, b);
+  v[2] = _mm256_unpacklo_epi64(c, d), v[3] = _mm256_unpackhi_epi64(c, d);
+}
+
+// A value for each run, in the lanes where transpose_words() leaves those runs.
+PI_INLINE Floats by_lane(const Quad (&runs)[2]) {
+  return _mm256_permutevar8x32_ps(_mm256_set_m128(runs[1], runs[0]), _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+}
+
 // Sums of products of codes and activations, four to a lane and step. Small ones stay in 16 bits until the end.
 struct ShortSum {
   PI_INLINE static Ints step(Ints sums, Ints codes, Ints x) {

@@ -95,6 +95,21 @@ PI_INLINE Floats spread(Quad values) {
 
 PI_INLINE Floats spread_runs(Quad values, int /*run*/) { return spread(values); }
 
+// Within each unit, word j of vector i changes places with word i of vector j.
+PI_INLINE void transpose_words(Ints (&v)[4]) {
+  const Ints a = _mm512_unpacklo_epi32(v[0], v[1]), b = _mm512_unpacklo_epi32(v[2], v[3]),
+             c = _mm512_unpackhi_epi32(v[0], v[1]), d = _mm512_unpackhi_epi32(v[2], v[3]);
+  v[0] = _mm512_unpacklo_epi64(a, b), v[1] = _mm512_unpackhi_epi64(a, b);
+  v[2] = _mm512_unpacklo_epi64(c, d), v[3] = _mm512_unpackhi_epi64(c, d);
+}
+
+// A value for each run, in the lanes where transpose_words() leaves those runs.
+PI_INLINE Floats by_lane(const Quad (&runs)[4]) {
+  const Ints order = _mm512_setr_epi32(0, 4, 16, 20, 1, 5, 17, 21, 2, 6, 18, 22, 3, 7, 19, 23);
+  return _mm512_permutex2var_ps(_mm512_castps256_ps512(_mm256_set_m128(runs[1], runs[0])), order,
+                                _mm512_castps256_ps512(_mm256_set_m128(runs[3], runs[2])));
+}
+
 // Sums of products of codes and activations, four to a lane and step.
 struct LongSum {
   PI_INLINE static Ints step(Ints sums, Ints codes, Ints x) { return _mm512_dpbusd_epi32(sums, codes, x); }

@@ -7,6 +7,8 @@
 #include "pi/cpu/kernels/lanes.inl"
 #include "pi/cpu/kernels/rows.inl"
 #include "pi/cpu/kernels/staged.inl"
+#include "pi/cpu/kernels/abreast_int8.inl"
+#include "pi/cpu/kernels/abreast_floats.inl"
 #include "pi/cpu/kernels/panels.inl"
 // clang-format on
 
@@ -15,7 +17,7 @@ concept Tuned = HasRuns<Q> || Readable<Q>;
 
 template <Tuned Q>
 inline constexpr RowKernels kernels = [] {
-  RowKernels table{format_of<Q>, {quantize, to_half, transpose, multiply_add}};
+  RowKernels table{format_of<Q>, {quantize, to_half, transpose, multiply_add, line_up, line_up}};
   if constexpr (HasRuns<Q>) {
     table.decode = decode<Q>;
     table.dot = dot<Q>;
@@ -33,6 +35,9 @@ inline constexpr RowKernels kernels = [] {
     using R = Reader<Q>;
     table.dot_int8 = dot_int8<Q>;
     table.panel_int8 = staged<Q, panel_int8<ByteSum<R::top, 8 / R::parts>, R::parts>>;
+    table.abreast = abreast_int8<Q>;
+  } else {
+    table.abreast = abreast_floats<Q>;
   }
   return table;
 }();

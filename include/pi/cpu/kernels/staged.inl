@@ -11,16 +11,21 @@ PI_TARGET void unpack(const std::byte* from, const std::byte* next, int count, U
       std::memset(last, 0, sizeof last);
       span = static_cast<typename Q::Block*>(std::memcpy(last, from, divide_up(count, 32) * sizeof *last));
     }
-#pragma GCC unroll 4
-    for (int i = 0; i < span_size<Q> / 64; ++i) {
-      const int group = i / 2, half = i % 2;
-#pragma GCC unroll 4
-      for (int run = 0; run < 4; run += vector_runs) {
-        store_bytes(out[group].bytes[half][run], R::codes(span, group, half, run));
+#pragma GCC unroll 2
+    for (int group = 0; group < span_size<Q> / Unpacked::block_size; ++group) {
+      constexpr int vectors = 4 / vector_runs;
+      Ints codes[2 * vectors];  // all before any store, which might alias what the two halves share
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * vectors; ++i) codes[i] = R::codes(span, group, i / vectors, i % vectors * vector_runs);
+      const Factors factors[] = {R::factors(span, group, 0), R::factors(span, group, 1)};
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * vectors; ++i)
+        store_bytes(out[group].bytes[i / vectors][i % vectors * vector_runs], codes[i]);
+#pragma GCC unroll 2
+      for (int half = 0; half < 2; ++half) {
+        store_quad(out[group].halves[half].scales, factors[half].scales);
+        store_quad(out[group].halves[half].minimums, factors[half].offsets * -R::bias);
       }
-      const Factors factors = R::factors(span, group, half);
-      store_quad(out[group].halves[half].scales, factors.scales);
-      store_quad(out[group].halves[half].minimums, factors.offsets * -R::bias);
     }
     out += span_size<Q> / Unpacked::block_size;
   }

@@ -18,6 +18,9 @@ using RowList = std::span<const std::byte* const>;
 // The most rows in a call to a kernel for many tokens.
 inline constexpr int panel_rows = 64;
 
+// The most tokens in a call to a kernel that takes them abreast.
+inline constexpr int most_abreast = 16;
+
 // Activations rounded to 8 bits, in blocks of 32 that share a scale.
 //
 // Four blocks make a group of 128 bytes: the first halves of the four, then their second halves. That is how four
@@ -94,6 +97,10 @@ struct CommonKernels {
   // c[tokens, width] += a[tokens, depth] * b[depth, width], for a width that is a multiple of 32.
   void (*multiply_add)(Strided<const float> a, Strided<const float> b, Strided<float> c, int tokens, int depth,
                        int width);
+
+  // Arrange a few tokens for RowKernels::abreast, in abreast_bytes().
+  void (*line_up_int8)(const Int8Rows& x, int tokens, int columns, std::byte* out) = nullptr;
+  void (*line_up_floats)(Strided<const float> x, int tokens, int columns, std::byte* out) = nullptr;
 };
 
 struct RowKernels {
@@ -115,6 +122,12 @@ struct RowKernels {
   void (*panel_int8)(RowList rows, int columns, const Int8Rows& x, int tokens, std::byte* scratch,
                      float* out) = nullptr;
 
+  // out[token][i] = rows[i] . x[token], for 2 to most_abreast tokens: in 8 bits if there is a dot_int8.
+  void (*abreast)(RowList rows, int columns, const std::byte* x, int tokens, Strided<float> out) = nullptr;
+
+  static Bytes abreast_bytes(int tokens, int columns, bool in_int8) {
+    return Bytes{round_up(tokens, 8)} * round_up(columns, 512) * (in_int8 ? 2 : 4);
+  }
   static Bytes panel_bytes(int columns) { return Bytes{panel_rows} * divide_up(columns, Int8Rows::group_size) * 192; }
 };
 

@@ -1,5 +1,5 @@
-// Products for a few tokens, which are bound by memory. A block takes four rows at a time, so that each part of the
-// input is read once for all four.
+// Products for one token, or for a few that each need their own rows. A block takes four rows at a time, so that each
+// part of the input is read once for all four.
 #pragma once
 
 #include <algorithm>

@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include "pi/cuda/kernels/mma.cuh"
-#include "pi/cuda/kernels/readers.cuh"
+#include "pi/cuda/kernels/strips.cuh"
 
 namespace pi::detail::gpu {
 
@@ -23,23 +22,6 @@ struct Tile {
 struct TileStage {
   Tile tokens, weights;
 };
-
-__device__ inline void store_run(Tile& tile, int row, int run, const EightFloats& values) {
-  Words halves;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) halves[i] = pair_of_halves(values.at[2 * i], values.at[2 * i + 1]);
-  *tile.at(row, run) = halves;
-}
-
-template <int Parts, bool Signed>
-__device__ inline void store_run(Tile& tile, int row, int run, const Codes<Parts, Signed>& codes) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    *tile.at(row, 4 * run + i) =
-        widen_bytes<Signed>(codes.words[2 * i], codes.words[2 * i + 1], __float2half2_rn(codes.scales[i * Parts / 4]),
-                            __float2half2_rn(codes.offsets[i * Parts / 4]));
-  }
-}
 
 // A thread's share of a tile of weights, on its way. By neuron, the tile's two halves are 64 outputs each of the same
 // 64 rows. Outside the matrix it repeats the edge, which then meets zeros or is not written.
@@ -60,11 +42,10 @@ class WeightRuns {
   __device__ void store(Tile& tile, int depth) const {
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn) {
-      if constexpr (std::is_same_v<Q, F16>) {
-        *tile.at(tile_row(turn), threadIdx.x % runs) = raw_[turn];
-      } else {
-        store_run(tile, tile_row(turn), threadIdx.x % runs, Reader<Q>::unpack(raw_[turn], run(turn, depth)));
-      }
+#pragma unroll
+      for (int i = 0; i < run_width<Q> / 8; ++i)
+        *tile.at(tile_row(turn), threadIdx.x % runs * (run_width<Q> / 8) + i) =
+            eight_halves<Q>(raw_[turn], run(turn, depth), i);
     }
   }
 
@@ -175,6 +156,10 @@ void multiply_tiles(const TileProduct& product, Stream stream) {
   constexpr int shared_bytes = 2 * sizeof(TileStage);
   int outputs = 0;
   for (int i = 0; i < product.count; ++i) outputs = std::max(outputs, product.targets[i].out.columns);
+  if (!product.by_neuron && product.x.values.rows <= strip_tokens) {
+    return enqueue<multiply_strips_kernel<Q>>(dim3(pieces(outputs, strip_rows), product.count),
+                                              dim3(warp_size, strip_warps), stream, product);
+  }
   const dim3 grid(pieces(product.x.values.rows, tile_side), pieces(outputs, tile_side), product.count);
   if (product.by_neuron)
     return enqueue<multiply_tiles_kernel<Q, true>, shared_bytes>(grid, tile_threads, stream, product);

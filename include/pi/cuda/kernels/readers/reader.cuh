@@ -2,6 +2,8 @@
 // run's raw bytes, so that a kernel can have several on their way, and unpacks them later.
 #pragma once
 
+#include <type_traits>
+
 #include "pi/cuda/kernels/warp.cuh"
 #include "pi/quant/floats.hpp"
 
@@ -25,6 +27,12 @@ struct Codes {
 
   unsigned words[8];
   float scales[Parts], offsets[Parts];
+
+  // The index-th eight values, as F16.
+  __device__ Words halves(int index) const {
+    return widen_bytes<Signed>(words[2 * index], words[2 * index + 1], __float2half2_rn(scales[index * Parts / 4]),
+                               __float2half2_rn(offsets[index * Parts / 4]));
+  }
 };
 
 inline constexpr unsigned each_byte = 0x01010101U;
@@ -73,6 +81,21 @@ struct Reader<BF16> : SixteenBitReader<true> {};
 
 template <class Q>
 using RawRun = decltype(Reader<Q>::fetch(nullptr, 0, 0));
+
+// A run as F16: its index-th eight values.
+template <class Q>
+__device__ inline Words eight_halves(const RawRun<Q>& raw, int run, int index) {
+  if constexpr (std::is_same_v<Q, F16>) {
+    return raw;
+  } else if constexpr (const auto values = Reader<Q>::unpack(raw, run); takes_int8<Q>) {
+    return values.halves(index);
+  } else {
+    Words halves;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) halves[i] = pair_of_halves(values.at[2 * i], values.at[2 * i + 1]);
+    return halves;
+  }
+}
 
 // Of the planes of a row with this many columns.
 template <class Q, int Index>

@@ -1,0 +1,47 @@
+// How the two cold lanes divide a pass's work, so that they end together: the GPU fetches, and the CPU reads the rest.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "pi/core/isa.hpp"
+
+namespace pi::inline PI_ISA {
+
+// The link's share for passes of up to 4, 8 and 16 tokens. It grows as the CPU becomes bound by arithmetic.
+using WideShares = std::array<double, 3>;
+
+}  // namespace pi::inline PI_ISA
+
+namespace pi::detail::inline PI_ISA {
+
+// With more tokens than these, the link takes all of a dense matrix.
+inline constexpr int most_shared_tokens = 16;
+
+constexpr int tokens_of_share(int index) { return 4 << index; }
+
+inline double link_share_for(int tokens, double share, const WideShares& wide) {
+  if (tokens > most_shared_tokens) return 1;
+  return tokens == 1 ? share : std::max(share, wide[tokens <= 4 ? 0 : tokens <= 8 ? 1 : 2]);
+}
+
+// The chance that a predictor chooses a neuron for a token, in each sixteenth of an FFN's cold ones.
+using ColdRates = std::array<double, 16>;
+
+// Several tokens choose nearly all of the first, hottest neurons between them, so the link fetches those whole, with no
+// wait for the choice. This is the share that it takes, if it would take `share` of rows that are all read once.
+inline double link_share_of_chosen(int tokens, double share, const ColdRates& rates) {
+  constexpr double repeat_cost = 0.25;  // of a row that is in the CPU's cache already
+  const double part = 1.0 / rates.size(), pace = 1 - share;
+  double left = 0, taken = 1;  // the CPU's work from `taken` on
+  for (auto rate = rates.rbegin(); rate != rates.rend(); ++rate, taken -= part) {
+    const double any = 1 - std::pow(1 - *rate, tokens), cost = any + repeat_cost * (tokens * *rate - any);
+    const double lead = taken * pace - left * share, closing = pace + cost * share;
+    if (lead <= part * closing) return lead > 0 ? std::max(0.0, taken - lead / closing) : taken;
+    left += part * cost;
+  }
+  return 0;
+}
+
+}  // namespace pi::detail::inline PI_ISA
