@@ -9,6 +9,7 @@
 #include "census.hpp"
 #include "common/command_line.hpp"
 #include "common/console.hpp"
+#include "drafting.hpp"
 #include "pi/runtime/summary.hpp"
 #include "traffic.hpp"
 
@@ -17,8 +18,9 @@ namespace {
 
 struct BenchFlags {
   ModelFlags model;
+  DraftFlags drafting;
   int prompt = 512, generated = 64, batch = 1, depth = 0, repetitions = 3;
-  bool json = false, dry_run = false, verify = false, dense = false;
+  bool json = false, dry_run = false, verify = false, dense = false, replies = false, widths = false;
 };
 
 void declare(CLI::App& app, BenchFlags& flags) {
@@ -33,6 +35,14 @@ void declare(CLI::App& app, BenchFlags& flags) {
   app.add_flag("--verify", flags.verify, "Also count, untimed, which neurons fire and which the predictors find");
   app.add_flag("--no-predictors", flags.dense, "Leave them unused, to see what they save")->excludes("--verify");
   app.add_flag("--dry-run", flags.dry_run, "Print the placement, the memory and the predicted rate, and exit");
+  add_draft_flags(app, flags.drafting);
+  app.add_flag("--widths", flags.widths, "Also time passes of 1 to 16 tokens, and a token of the draft")
+      ->group("Drafting");
+  app.add_flag("--replies", flags.replies,
+               "Instead, time ten chat replies of -n tokens, with drafting and without; --draft implies it, unless "
+               "--widths is given")
+      ->excludes("--widths", "--batch", "--depth", "--verify", "--dry-run")
+      ->group("Drafting");
 }
 
 class Workload {
@@ -129,6 +139,15 @@ void print_stages(const nlohmann::ordered_json& result) {
   }
 }
 
+void print_widths(const nlohmann::ordered_json& result) {
+  print_result(fmt::format("\n{:<12}{:>9}{:>9}\n", "a pass of", "ms", "ratio"));
+  const auto print = [plain = result["pass_s"]["1"].get<double>()](const std::string& name, double seconds) {
+    print_result(fmt::format("{:<12}{:>9.3f}{:>9.2f}\n", name, 1e3 * seconds, seconds / plain));
+  };
+  for (const auto& [width, seconds] : result["pass_s"].items()) print(width, seconds);
+  if (result.contains("draft_token_s")) print("the draft", result["draft_token_s"]);
+}
+
 void print_text(const nlohmann::ordered_json& result, const nlohmann::ordered_json& census) {
   for (const auto& [key, name] : {std::pair{"prefill_tokens_per_s", "prompt"}, {"decode_tokens_per_s", "generation"}}) {
     if (!result[key].is_null()) print_result(fmt::format("{:<12}{:.1f} tokens/s\n", name, result[key].get<double>()));
@@ -137,13 +156,50 @@ void print_text(const nlohmann::ordered_json& result, const nlohmann::ordered_js
     print_result(fmt::format("peak GPU    {}\n", format_bytes(result["peak_vram_bytes"])));
   print_result(fmt::format("peak host   {}\n", format_bytes(result["peak_rss_bytes"])));
   if (result.contains("stages")) print_stages(result);
+  if (result.contains("pass_s")) print_widths(result);
   if (!census.empty()) print_result("\n");
   for (const auto& [name, value] : census.items())
     print_result(fmt::format("{:<22}{:.4f}\n", name, value.get<double>()));
 }
 
+int bench_replies(const BenchFlags& flags) {
+  if (flags.generated < 2) throw Error("there is nothing to time in replies of {} tokens", flags.generated);
+  if (flags.batch > 1 || flags.depth > 0 || flags.verify)
+    throw Error("with --batch, --depth or --verify, --draft needs --widths");
+  const auto [model, drafting] = load(flags.model, flags.drafting);
+  nlohmann::ordered_json result = time_replies(model, drafting, flags.generated);
+  result.update({{"peak_vram_bytes", model.peak_vram()}, {"peak_rss_bytes", peak_resident_memory()}});
+  const auto figure = [&](const char* key) { return result[key].get<double>(); };
+  print_result(
+      flags.json
+          ? result.dump() + "\n"
+          : fmt::format(
+                "undrafted   {:.1f} tokens/s\ndrafted     {:.1f} tokens/s\n"
+                "a pass      {:.2f} tokens, from {:.2f} guesses; {:.0f}% accepted\nthe same    {} of {} replies\n",
+                figure("undrafted_tokens_per_s"), figure("decode_tokens_per_s"), figure("tokens_per_pass"),
+                figure("guesses_per_pass"), 100 * figure("acceptance"), figure("same_replies"), figure("replies")));
+  return 0;
+}
+
+// Its session ends with it, so that the budget has room for another.
+void time_rates(const Model& model, const BenchFlags& flags, nlohmann::ordered_json& result,
+                nlohmann::ordered_json& census) {
+  Workload workload(model, flags);
+  workload.prefill(std::min(flags.prompt, 64));  // the warm-up pages the weights in, and captures the graph
+  result["prefill_tokens_per_s"] = median_rate(flags, flags.prompt, [&](int tokens) { workload.prefill(tokens); });
+  for (int turn = 0; turn < 3; ++turn) workload.decode(std::min(flags.generated, 1));
+  result["decode_tokens_per_s"] = median_rate(flags, flags.generated, [&](int tokens) { workload.decode(tokens); });
+  result.update({{"peak_vram_bytes", model.peak_vram()}, {"peak_rss_bytes", peak_resident_memory()}});
+  if (flags.generated > 0 && flags.batch == 1) {
+    for (const StageRow& row : workload.stages(std::min(flags.generated, 32)))
+      result["stages"][std::string(row.name)] = {{"seconds", row.seconds}, {"bytes", row.bytes}};
+  }
+  if (flags.verify) census = workload.census();
+}
+
 int bench(const BenchFlags& flags) {
-  const int needed = flags.depth + std::max(flags.prompt, flags.generated);
+  if (flags.replies || (flags.drafting.model && !flags.widths)) return bench_replies(flags);
+  const int needed = flags.depth + std::max({flags.prompt, flags.generated, flags.widths ? 16 : 0});
   if (needed == flags.depth) throw Error("there is nothing to time: -p and -n are both 0");
   ModelFlags model_flags = flags.model;
   model_flags.measure = true;
@@ -154,32 +210,27 @@ int bench(const BenchFlags& flags) {
     print_dry_run(model_flags, flags.batch, flags.json);
     return 0;
   }
-  const Model model = load(model_flags, flags.batch);
+  const auto [model, drafting] = load(model_flags, flags.drafting, flags.batch);
 
-  Workload workload(model, flags);
-  workload.prefill(std::min(flags.prompt, 64));  // the warm-up pages the weights in, and captures the graph
-  const auto prefill = median_rate(flags, flags.prompt, [&](int tokens) { workload.prefill(tokens); });
-  for (int turn = 0; turn < 3; ++turn) workload.decode(std::min(flags.generated, 1));
-  const auto decode = median_rate(flags, flags.generated, [&](int tokens) { workload.decode(tokens); });
-
-  nlohmann::ordered_json result{{"prefill_tokens_per_s", prefill},
-                                {"decode_tokens_per_s", decode},
-                                {"peak_vram_bytes", model.peak_vram()},
-                                {"peak_rss_bytes", peak_resident_memory()},
-                                {"device", model.on_gpu() ? "cuda" : "cpu"},
-                                {"prompt_tokens", flags.prompt},
-                                {"generated_tokens", flags.generated},
-                                {"batch", flags.batch},
-                                {"depth", flags.depth},
-                                {"host_weight_bytes", detail::host_bytes(model.internals())},
-                                {"host_bytes_per_s", model.machine().host_bandwidth}};
-  if (model.on_gpu())
-    result.update({{"gpu_bytes_per_s", model.machine().gpu_bandwidth}, {"link_share", model.machine().link_share}});
-  if (flags.generated > 0 && flags.batch == 1) {
-    for (const StageRow& row : workload.stages(std::min(flags.generated, 32)))
-      result["stages"][std::string(row.name)] = {{"seconds", row.seconds}, {"bytes", row.bytes}};
+  auto result = nlohmann::ordered_json::object(), census = result;
+  time_rates(model, flags, result, census);
+  if (flags.widths) {
+    result.update(time_widths(model, drafting, flags.depth, flags.repetitions));
+    result["peak_vram_bytes"] = model.peak_vram();
   }
-  const auto census = flags.verify ? workload.census() : nlohmann::ordered_json::object();
+  const Machine& machine = model.machine();
+  result.update({{"device", model.on_gpu() ? "cuda" : "cpu"},
+                 {"prompt_tokens", flags.prompt},
+                 {"generated_tokens", flags.generated},
+                 {"batch", flags.batch},
+                 {"depth", flags.depth},
+                 {"host_weight_bytes", detail::host_bytes(model.internals())},
+                 {"host_bytes_per_s", machine.host_bandwidth}});
+  if (model.on_gpu()) {
+    result.update({{"gpu_bytes_per_s", machine.gpu_bandwidth},
+                   {"link_share", machine.link_share},
+                   {"wide_link_shares", machine.wide_link_shares}});
+  }
   if (flags.json) {
     result.update(census);
     print_result(result.dump() + "\n");

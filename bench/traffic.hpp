@@ -42,6 +42,7 @@ inline Stage stage_of(const WeightGroup& matrix) {
 inline std::vector<StageRow> stage_table(const Model& model, const StageTimes& times, int timed_tokens,
                                          const NeuronTraffic& neurons, int counted_tokens, double cached) {
   std::vector<StageRow> rows;
+  rows.reserve(stage_names.size());
   for (const std::string_view name : stage_names) rows.push_back({name, times.seconds[rows.size()] / timed_tokens});
   const auto bytes = [&](Stage stage) -> double& { return rows[static_cast<int>(stage)].bytes; };
   double shared = neurons.cold / counted_tokens, cpu_only = 0;

@@ -31,7 +31,7 @@ endfunction()
 pi_add_tests(data FOLDERS io placement quant)
 pi_add_tests(devices FOLDERS core cpu LIBRARIES $<TARGET_NAME_IF_EXISTS:pi::cuda>)
 target_compile_options(test-devices PRIVATE $<$<CONFIG:Release>:-O2>)  # the kernels as they ship
-pi_add_tests(models FOLDERS cuda extending models nn prepare runtime LIBRARIES pi_extending pi_fitting)
+pi_add_tests(models FOLDERS cuda extending models nn prepare runtime threads LIBRARIES pi_extending pi_fitting)
 
 pi_add_tests(programs FOLDERS programs LIBRARIES pi_common)
 target_compile_definitions(test-programs PRIVATE PI_BIN_DIR="$<TARGET_FILE_DIR:pi-chat>")

@@ -20,6 +20,7 @@ struct ChatFlags {
   std::string prefix, suffix;  // of each message that is typed
   bool escapes = false, interactive = false, interactive_first = false, instruct = false, chatml = false;
   bool dry_run = false;
+  DraftFlags drafting;
   ResponderOptions responder;
 };
 
@@ -68,6 +69,7 @@ void declare(CLI::App& app, ChatFlags& flags) {
   app.add_flag("--ignore-eos", generation.ignore_end, "Never let the model end its reply");
   app.add_flag("--dry-run", flags.dry_run, "Print the placement, the memory and the predicted rate, and exit");
   add_model_flags(app, flags.model);
+  add_draft_flags(app, flags.drafting);
   add_powerinfer_flags(app, flags.model);
   declare_conversation(app, flags);
   declare_sampling(app, generation.sampling);
@@ -128,8 +130,9 @@ int chat(const ChatFlags& given) {
     return 0;
   }
   ChatFlags flags = settled(given);
-  const Model model = load(flags.model);
+  const auto [model, drafting] = load(flags.model, flags.drafting);
   ResponderOptions& options = flags.responder;
+  options.drafting = drafting;
   if (flags.instruct && !options.chat_template && !chat_template_of(model))
     options.chat_template = read_chat_template("alpaca");
   const bool has_template = options.chat_template || (!options.raw && chat_template_of(model));

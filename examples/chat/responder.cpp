@@ -19,9 +19,13 @@ void print_statistics(const ChatReply& reply) {
   if (reply.finish == Finish::context_full) print_notice("the reply filled the context; -c sets a longer one");
   if (reply.finish == Finish::stopped) print_notice("stopped");
   if (reply.tokens.empty()) return;
-  print_line(fmt::format("[prompt: {} tokens{}; reply: {} tokens{}]", reply.prompt_tokens,
+  const std::string drafting =
+      reply.drafted == 0 ? ""
+                         : fmt::format("; draft: {} of {} accepted, {:.2f} tokens a pass", reply.accepted,
+                                       reply.drafted, static_cast<double>(reply.tokens.size() - 1) / reply.passes);
+  print_line(fmt::format("[prompt: {} tokens{}; reply: {} tokens{}{}]", reply.prompt_tokens,
                          rate(reply.prompt_tokens, reply.prompt_seconds), reply.tokens.size(),
-                         rate(std::ssize(reply.tokens) - 1, reply.generation_seconds)));
+                         rate(std::ssize(reply.tokens) - 1, reply.generation_seconds), drafting));
 }
 
 }  // namespace
@@ -29,13 +33,15 @@ void print_statistics(const ChatReply& reply) {
 Responder::Responder(const Model& model, const ResponderOptions& options)
     : options_(options.generation), remembers_(options.remembers) {
   if (options.chat_template) {
-    chat_.emplace(model, ChatOptions{options.system, ChatTemplate(*options.chat_template, model.tokenizer())});
+    chat_.emplace(
+        model, ChatOptions{options.system, ChatTemplate(*options.chat_template, model.tokenizer()), options.drafting});
   } else if (!options.raw && chat_template_of(model)) {
-    chat_.emplace(model, ChatOptions{.system = options.system});
+    chat_.emplace(model, ChatOptions{.system = options.system, .drafting = options.drafting});
   } else {
     if (options.system) throw Error("the model has no chat template, so --system needs --chat-template");
     if (!options.raw) print_notice("the model has no chat template, so it continues the text; see --chat-template");
     session_.emplace(model);
+    drafter_.emplace(model, options.drafting);
   }
 }
 
@@ -64,7 +70,7 @@ ChatReply Responder::continue_text(const std::string& message) {
   const int target = detail::prompt_target(std::ssize(prompt), session_->model().context(), options_);
   for (; std::ssize(prompt) > target && dropped < std::ssize(turns_); prompt = encode()) ++dropped;
 
-  const ChatReply reply{generate(*session_, prompt, options_, print_result), dropped};
+  const ChatReply reply{generate(*session_, *drafter_, prompt, options_, print_result), dropped};
   if (!remembers_) return reply;
   turns_.erase(turns_.begin(), turns_.begin() + dropped);
   turns_.push_back(message);

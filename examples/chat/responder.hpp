@@ -15,6 +15,7 @@ struct ResponderOptions {
   bool raw = false;
   bool remembers = false;  // with no template, each message continues the text so far instead of starting afresh
   GenerateOptions generation;
+  DraftOptions drafting;
 };
 
 class Responder {
@@ -37,6 +38,7 @@ class Responder {
   bool remembers_;
   std::optional<Chat> chat_;
   std::optional<Session> session_;
+  std::optional<Drafter> drafter_;
   std::string opening_;
   std::vector<std::string> turns_;  // each is a message and what the model wrote after it
 };

@@ -116,6 +116,20 @@ void add_model_flags(CLI::App& app, ModelFlags& flags) {
   add_placement_flags(app, flags);
 }
 
+void add_draft_flags(CLI::App& app, DraftFlags& flags) {
+  const std::string group = "Drafting";
+  app.add_option("--draft", flags.model, "A small model with the same vocabulary, to guess tokens ahead")
+      ->type_name("MODEL")
+      ->excludes("--dry-run")
+      ->group(group);
+  app.add_option("--draft-length", flags.length, "The most guesses that a pass checks; 0 for none")
+      ->check(between(0, 15))
+      ->capture_default_str()
+      ->group(group);
+  app.add_flag("--fixed-draft", flags.fixed, "Check that many, whether or not it pays")->group(group);
+  app.add_flag("--no-lookup", flags.no_lookup, "Do not guess that the text repeats itself")->group(group);
+}
+
 int run_program(const char* name, const char* description, std::span<char*> arguments,
                 const std::function<void(CLI::App&)>& declare, const std::function<int()>& work) noexcept {
   std::signal(SIGXFSZ, SIG_IGN);  // a file-size limit is then an ordinary write error

@@ -86,6 +86,19 @@ Model load(const ModelFlags& flags, int sequences) {
   return model;
 }
 
+std::pair<Model, DraftOptions> load(const ModelFlags& flags, const DraftFlags& drafting, int sequences) {
+  DraftOptions options{.lookup = !drafting.no_lookup, .length = drafting.length, .adapts = !drafting.fixed};
+  if (!drafting.model) return {load(flags, sequences), options};
+  const DeviceChoice device = wants_gpu(flags) ? DeviceChoice::cuda : DeviceChoice::cpu;
+  const auto draft_path = locate_model(*drafting.model, std::cerr), path = locate(flags);
+  const auto [model, draft] =
+      load_model_with_draft(path, draft_path, load_options(flags, sequences), device, placement_policy(flags));
+  print_summary(model, flags);
+  print_line(fmt::format("draft: {} of weights, context {}", format_bytes(draft.costs().bytes()), draft.context()));
+  options.model = draft;
+  return {model, options};
+}
+
 void print_dry_run(const ModelFlags& flags, int sequences, bool json) {
   const Forecast forecast =
       dry_run_model(locate(flags), load_options(flags, sequences), device_named(flags.device), placement_policy(flags));

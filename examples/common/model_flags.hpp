@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
 
+#include "pi/runtime/drafter.hpp"
 #include "pi/runtime/load_options.hpp"
 #include "pi/runtime/model.hpp"
 
@@ -29,11 +31,18 @@ struct ModelFlags {
   std::string cache = "f16";
 };
 
+struct DraftFlags {
+  std::optional<std::string> model;
+  int length = DraftOptions().length;
+  bool fixed = false, no_lookup = false;
+};
+
 // Downloads the model if it is a hub name.
 std::filesystem::path locate(const ModelFlags& flags);
 
 // Says what went where.
 Model load(const ModelFlags& flags, int sequences = 1);
+std::pair<Model, DraftOptions> load(const ModelFlags& flags, const DraftFlags& drafting, int sequences = 1);
 Tokenizer load_tokenizer(const ModelFlags& flags);
 
 // Prints what load() would do, in words or as JSON.

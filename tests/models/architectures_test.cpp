@@ -9,9 +9,7 @@ namespace {
 template <Device D>
 Model load_any(Checkpoint checkpoint, const AnyPolicy& policy = HottestFirst{}, const D& device = make_device<D>(),
                const LoadOptions& options = {}) {
-  return detail::visit_architecture<D>(checkpoint, [&]<class Stack>(std::type_identity<Stack>) {
-    return load<Stack>(device, std::move(checkpoint), policy, options);
-  });
+  return detail::load_any(device, std::move(checkpoint), policy, options);
 }
 
 // The synthetic models of make_architectures.py.
@@ -63,7 +61,7 @@ DEVICE_TEST_CASE("every architecture gives the logits of transformers, split and
   const Architectures all;
   const D device = make_device<D>();
   for (const auto& item : all.cases.items()) {
-    const std::string name = item.key();
+    const std::string& name = item.key();
     INFO(name);
     const double bound = name == "prosparse" ? 0.03 : 4e-3;  // its activation jumps
     for (const double share : {0.0, 0.5, 1.0}) {

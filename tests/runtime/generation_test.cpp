@@ -1,31 +1,9 @@
 // Sessions, generation and conversations.
 #include "support/models.hpp"
+#include "support/scripted.hpp"
 
 namespace pi::test {
 namespace {
-
-constexpr Token token_of(char byte) { return 3 + static_cast<unsigned char>(byte); }
-
-// A model whose next token depends only on the last: each in `chain` is followed by the next, and the last by the
-// first. Every other token is followed by the first too. The padding row 262 would beat them all, if it could be
-// chosen.
-Checkpoint scripted(const std::vector<Token>& chain, int context = 128) {
-  Checkpoint model = TinyLlama{.layers = 1, .context = context}.checkpoint();
-  Numbers table = Numbers::Zero(264, 128), head = Numbers::Zero(264, 128);
-  table.col(0).setOnes();
-  for (int index = 0; index < std::ssize(chain); ++index) {
-    head(chain[index], index) = 10;
-    table.row(chain[index]) = Eigen::RowVectorXd::Unit(128, (index + 1) % std::ssize(chain));
-  }
-  head.row(262).setConstant(100);
-  set_values(model, "token_embd.weight", table), set_values(model, "output.weight", head);
-  set_values(model, "blk.0.attn_output.weight", Numbers::Zero(128, 128));
-  set_values(model, "blk.0.ffn_down.weight", Numbers::Zero(128, 352));
-  return model;
-}
-
-const std::vector<Token> says_cafe{
-    token_of('C'), token_of('f'), token_of('\xC3'), token_of('\xA9'), token_of('\n'), token_of('!'), 2};
 
 DEVICE_TEST_CASE("a session reuses the start that it has cached") {
   const Checkpoint checkpoint = TinyLlama{.context = 700}.checkpoint();
@@ -120,6 +98,51 @@ TEST_CASE("a seed repeats a reply") {
   };
   CHECK(reply(1) == reply(1));
   CHECK(reply(1) != reply(2));
+}
+
+TEST_CASE("the odds of a reply's tokens are the model's own") {
+  const Checkpoint checkpoint = TinyLlama{.rows = 260}.checkpoint();
+  Session session(load_llama(checkpoint));
+  std::vector<Token> text = some_tokens(5);
+  const Reply reply = generate(session, text, {.max_tokens = 4, .sampling = {.temperature = 3, .seed = 1}, .odds = 3});
+  REQUIRE(reply.odds.size() == 4);
+  for (const Odds& odds : reply.odds) {
+    Eigen::ArrayXd expected = reference::llama(checkpoint, text).logits.bottomRows(1).transpose();
+    expected -= std::log(expected.exp().sum());
+    CHECK(std::abs(odds.chosen.log_probability - expected[odds.chosen.token]) < 0.01);
+    REQUIRE(odds.likeliest.size() == 3);
+    for (const auto& [token, log_probability] : odds.likeliest) {
+      CHECK(std::abs(log_probability - expected.maxCoeff()) < 0.01);
+      expected[token] = -1e9;
+    }
+    text.push_back(odds.chosen.token);
+  }
+  CHECK(std::ranges::equal(std::span(text).last(4), reply.tokens));
+  CHECK_REFUSED(generate(session, text, {.odds = 101}), "0 to 100");
+}
+
+DEVICE_TEST_CASE("a reply is the same alone and in a batch") {
+  const Model model =
+      load_llama<D>(TinyLlama{.relu = true, .by_neuron = true}.checkpoint(), HottestFirst{0.5}, {.sequences = 5});
+  const auto options = [](int index) {
+    return GenerateOptions{.max_tokens = 9 + index,
+                           .sampling = {.temperature = static_cast<float>(index % 2), .seed = index},
+                           .ignore_end = true};
+  };
+  Scheduler scheduler(model, {.chunk = 12, .counts_firings = true});
+  std::vector<PendingReply> replies;
+  replies.reserve(9);
+  for (int index = 0; index < 9; ++index)
+    replies.push_back(scheduler.submit(some_tokens(3 + 11 * index, index), options(index)));
+  Session session(model);
+  for (int index = 0; index < 9; ++index)
+    CHECK(replies[index].get().tokens == generate(session, some_tokens(3 + 11 * index, index), options(index)).tokens);
+
+  const std::vector<LayerWork> layers = scheduler.statistics().layers;
+  REQUIRE(layers.size() == 2);
+  CHECK(layers[1].hot + layers[1].cold == 352);
+  CHECK(layers[1].hot_firings / layers[1].hot == doctest::Approx(0.5).epsilon(0.1));
+  CHECK(layers[1].cold_firings / layers[1].cold == doctest::Approx(0.5).epsilon(0.1));
 }
 
 TEST_CASE("a conversation stays in the cache, with one BOS") {

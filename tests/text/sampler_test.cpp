@@ -101,6 +101,29 @@ TEST_CASE("the repeat penalty lowers recent tokens once, whatever their sign") {
   CHECK(next({3, 2, 0}, {-1, 99}) == 0);
 }
 
+TEST_CASE("presence and frequency penalties count the sampler's own tokens, and a bias applies always") {
+  const auto reply = [](SamplerOptions options) {
+    Sampler sampler((options.temperature = 0, options));
+    std::vector<Token> history{0, 0, 0};  // a prompt
+    while (history.size() < 8) history.push_back(sampler(std::vector<float>{3, 2.5F, 0.7F}, history));
+    return std::vector(history.begin() + 3, history.end());
+  };
+  CHECK(reply({.presence_penalty = 1}) == std::vector<Token>{0, 1, 0, 0, 0});
+  CHECK(reply({.frequency_penalty = 1.2F}) == std::vector<Token>{0, 1, 0, 1, 2});
+  CHECK(reply({.biases = {{2, 5}, {77, 9}}}) == std::vector<Token>(5, 2));
+  CHECK_REFUSED(reply({.biases = {{0, NAN}}}), "a bias");
+}
+
+TEST_CASE("a preview is the later draw, and changes nothing") {
+  const std::vector<float> flat(100);
+  Sampler sampler(unfiltered());
+  std::vector<Token> previews(8), drawn(8);
+  for (std::size_t ahead = 0; ahead < previews.size(); ++ahead) previews[ahead] = sampler.preview(flat, {}, ahead);
+  for (Token& token : drawn) token = sampler(flat, {});
+  CHECK(previews == drawn);
+  CHECK(drawn == draws(unfiltered(), flat, 8));
+}
+
 TEST_CASE("options out of range and damaged logits are refused") {
   CHECK_REFUSED(Sampler({.temperature = -1}), "temperature must be 0 or more, not -1");
   CHECK_REFUSED(Sampler({.temperature = NAN}), "temperature");

@@ -38,12 +38,19 @@ auto visit_architecture(const Checkpoint& checkpoint, const Visit& visit) {
       checkpoint, visit);
 }
 
-template <class Visit>
-auto visit_stack(const Checkpoint& checkpoint, [[maybe_unused]] bool on_gpu, const Visit& visit) {
+// Calls visit(std::type_identity<D>()) for the device.
+auto visit_device([[maybe_unused]] bool on_gpu, const auto& visit) {
 #ifdef PI_WITH_CUDA
-  if (on_gpu) return visit_architecture<Cuda>(checkpoint, visit);
+  if (on_gpu) return visit(std::type_identity<Cuda>());
 #endif
-  return visit_architecture<Cpu>(checkpoint, visit);
+  return visit(std::type_identity<Cpu>());
+}
+
+template <Device D>
+Model load_any(const D& device, Checkpoint checkpoint, const AnyPolicy& policy, const LoadOptions& options) {
+  return visit_architecture<D>(checkpoint, [&]<class Stack>(std::type_identity<Stack>) {
+    return load<Stack>(device, std::move(checkpoint), policy, options);
+  });
 }
 
 }  // namespace pi::detail::inline PI_ISA
@@ -53,8 +60,24 @@ namespace pi::inline PI_ISA {
 inline Model load_model(const std::filesystem::path& path, const LoadOptions& options = {},
                         DeviceChoice device = DeviceChoice::automatic, const AnyPolicy& policy = Balanced{}) {
   Checkpoint checkpoint = open_checkpoint(path);
-  return detail::visit_stack(checkpoint, uses_gpu(device), [&]<class Stack>(std::type_identity<Stack>) {
-    return load<Stack>(std::move(checkpoint), policy, options);
+  return detail::visit_device(uses_gpu(device), [&]<class D>(std::type_identity<D>) {
+    return detail::load_any(detail::device_for<D>(options), std::move(checkpoint), policy, options);
+  });
+}
+
+// As load_with_draft(), for any two architectures.
+inline ModelWithDraft load_model_with_draft(const std::filesystem::path& path, const std::filesystem::path& draft,
+                                            const LoadOptions& options = {},
+                                            DeviceChoice device = DeviceChoice::automatic,
+                                            const AnyPolicy& policy = Balanced{}) {
+  return detail::visit_device(uses_gpu(device), [&]<class D>(std::type_identity<D>) {
+    const D shared = detail::device_for<D>(options);
+    return detail::load_pair(
+        detail::tokenizer_at(path), options,
+        [&](const LoadOptions& own, const AnyPolicy& whole) {
+          return detail::load_any(shared, open_checkpoint(draft), whole, own);
+        },
+        [&](const LoadOptions& own) { return detail::load_any(shared, open_checkpoint(path), policy, own); });
   });
 }
 
@@ -65,8 +88,10 @@ inline Forecast dry_run_model(const std::filesystem::path& path, LoadOptions opt
   Checkpoint checkpoint = open_checkpoint(path);
   const bool on_gpu = device != DeviceChoice::cpu && uses_gpu(DeviceChoice::automatic);
   if (!on_gpu) options.vram = device == DeviceChoice::cpu ? std::nullopt : std::optional(options.vram.value_or(24_GiB));
-  return detail::visit_stack(checkpoint, on_gpu, [&]<class Stack>(std::type_identity<Stack>) {
-    return dry_run<Stack>(std::move(checkpoint), policy, options);
+  return detail::visit_device(on_gpu, [&]<class D>(std::type_identity<D>) {
+    return detail::visit_architecture<D>(checkpoint, [&]<class Stack>(std::type_identity<Stack>) {
+      return dry_run<Stack>(std::move(checkpoint), policy, options);
+    });
   });
 }
 

@@ -93,12 +93,12 @@ Forecast dry_run(Checkpoint checkpoint, const Policy& policy = {}, const LoadOpt
   using D = DeviceOf<Stack>;
   const D device = detail::device_for<D>(options);
   const auto [state, model] = detail::declare<Stack>(device, std::move(checkpoint), options);
-  detail::GpuFigures gpu = detail::figures_of(device);
+  detail::GpuFigures gpu = detail::figures_of(device, options);
   if (!D::has_own_memory && options.vram) {
-    gpu = {"an assumed card", *options.vram, detail::assumed_driver_memory};
+    gpu = {"an assumed card", *options.vram, detail::assumed_driver_memory, options.for_draft};
     model->on_gpu = true;
   }
-  detail::plan(*model, options, gpu.budget, gpu.driver);
+  detail::plan(*model, options, gpu.budget, gpu.driver + gpu.others);
   const Machine machine = detail::find_machine(device, *model, options);
   state->inventory.costs.machine = detail::rounded(machine);
   detail::place(*model, policy, gpu);

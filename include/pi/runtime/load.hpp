@@ -15,6 +15,7 @@
 #include "pi/placement/balanced.hpp"
 #include "pi/placement/hottest_first.hpp"
 #include "pi/placement/most_firings.hpp"
+#include "pi/runtime/drafting/pairing.hpp"
 #include "pi/runtime/planning.hpp"
 #include "pi/runtime/stack.hpp"
 #include "pi/text/tokenizer_import.hpp"
@@ -59,6 +60,16 @@ void adapt(Checkpoint& checkpoint) {
 inline std::optional<Tokenizer> tokenizer_of(const Metadata& keys) {
   const auto kind = keys.get("tokenizer.ggml.model", std::string("none"));
   return kind == "none" || kind == "no_vocab" ? std::nullopt : std::optional(Tokenizer(keys));
+}
+
+inline std::optional<Tokenizer> tokenizer_at(const std::filesystem::path& path) {
+  const auto has = [&](const char* name) { return is_present(path / name); };
+  const bool from_files =
+      has("tokenizer.json") || (std::ranges::any_of(tokenizer_files, has) && gguf_models_in(path).empty());
+  const Checkpoint checkpoint =
+      from_files ? Checkpoint{.container = Container::hugging_face, .path = path} : open_checkpoint(path);
+  const bool hugging_face = checkpoint.container == Container::hugging_face;
+  return tokenizer_of(hugging_face ? import_tokenizer(checkpoint.path) : checkpoint.metadata);
 }
 
 // The profile of one of PowerInfer's files is the folder beside it. Empty if there is none.
@@ -118,13 +129,7 @@ namespace pi::inline PI_ISA {
 
 // Only a model's tokenizer. The weights need not be there, nor be of a supported architecture.
 inline Tokenizer load_tokenizer(const std::filesystem::path& path) {
-  const auto has = [&](const char* name) { return detail::is_present(path / name); };
-  const bool from_files = has("tokenizer.json") ||
-                          (std::ranges::any_of(detail::tokenizer_files, has) && detail::gguf_models_in(path).empty());
-  const Checkpoint checkpoint =
-      from_files ? Checkpoint{.container = Container::hugging_face, .path = path} : open_checkpoint(path);
-  const bool hugging_face = checkpoint.container == Container::hugging_face;
-  auto tokenizer = detail::tokenizer_of(hugging_face ? import_tokenizer(checkpoint.path) : checkpoint.metadata);
+  auto tokenizer = detail::tokenizer_at(path);
   if (!tokenizer) throw Error("{}: the model has no tokenizer", path.string());
   return *std::move(tokenizer);
 }
@@ -138,8 +143,8 @@ Model load(const DeviceOf<Stack>& device, Checkpoint checkpoint, const Policy& p
   detail::Inventory& inventory = state->inventory;
   model->tokenizer = detail::tokenizer_of(inventory.checkpoint.metadata);
 
-  const detail::GpuFigures gpu = detail::figures_of(device);
-  detail::plan(*model, options, gpu.budget, gpu.driver);
+  const detail::GpuFigures gpu = detail::figures_of(device, options);
+  detail::plan(*model, options, gpu.budget, gpu.driver + gpu.others);
   const bool fits = inventory.costs.bytes() <= model->plan.for_weights;
   model->machine = {.has_gpu = D::has_own_memory, .link_share = options.link_share.value_or(0)};
   detail::check_machine(model->machine);
@@ -169,6 +174,20 @@ Model load(Checkpoint checkpoint, const Policy& policy = {}, const LoadOptions& 
 template <LayerStack Stack, PlacementPolicy Policy = Balanced>
 Model load(const std::filesystem::path& path, const Policy& policy = {}, const LoadOptions& options = {}) {
   return load<Stack>(open_checkpoint(path), policy, options);
+}
+
+// A model, and a small one of its family for DraftOptions. They share the threads and the budget, and on a GPU the
+// draft lies whole.
+template <LayerStack Stack, PlacementPolicy Policy = Balanced>
+ModelWithDraft load_with_draft(const std::filesystem::path& path, const std::filesystem::path& draft,
+                               const Policy& policy = {}, const LoadOptions& options = {}) {
+  const auto device = detail::device_for<DeviceOf<Stack>>(options);
+  return detail::load_pair(
+      detail::tokenizer_at(path), options,
+      [&](const LoadOptions& own, const AnyPolicy& whole) {
+        return load<Stack>(device, open_checkpoint(draft), whole, own);
+      },
+      [&](const LoadOptions& own) { return load<Stack>(device, open_checkpoint(path), policy, own); });
 }
 
 }  // namespace pi::inline PI_ISA

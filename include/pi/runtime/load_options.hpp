@@ -34,6 +34,8 @@ struct LoadOptions {
   bool pin = true;              // cold weights in memory; otherwise the GPU fetches none, not even for a prompt
   bool cache_in_bytes = false;  // keys and values in 8 bits, and not 16
   bool measure = false;         // the Machine, even where the placement does not need it
+
+  Bytes for_draft = 0;  // of the GPU: the Model::session_bytes() of a draft on the same device, for each session
 };
 
 }  // namespace pi::inline PI_ISA

@@ -80,6 +80,11 @@ class Model {
   const Machine& machine() const { return loaded_->machine; }
   Bytes cache_bytes_per_slot() const { return loaded_->slot_size; }
 
+  // What a session takes of the GPU.
+  Bytes session_bytes() const {
+    return on_gpu() ? loaded_->plan.cache + loaded_->plan.scratch + loaded_->plan.staging : 0;
+  }
+
   // The most GPU memory that the process has held, the driver's share included.
   Bytes peak_vram() const { return loaded_->peak_device_memory(); }
 

@@ -16,8 +16,11 @@
 namespace pi::detail::inline PI_ISA {
 
 template <Device D>
-GpuFigures figures_of(const D& device) {
-  if constexpr (D::has_own_memory) return {device.name(), device.budget(), device.memory_taken()};
+GpuFigures figures_of(const D& device, const LoadOptions& options) {
+  if constexpr (D::has_own_memory) {
+    return {device.name(), device.budget(), device.driver_memory(),
+            device.memory_taken() - device.driver_memory() + options.for_draft};
+  }
   return {.budget = std::numeric_limits<Bytes>::max()};
 }
 
@@ -47,7 +50,12 @@ inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, B
   model.notices = model.inventory().notices;
   MemoryNeeds needs = needs_of(model.inventory(), options);
   needs.taken = taken;
-  model.plan = plan_memory(needs, budget, wanted, /*context_may_shrink=*/options.context == 0);
+  try {
+    model.plan = plan_memory(needs, budget, wanted, /*context_may_shrink=*/options.context == 0);
+  } catch (const Error& error) {
+    if (options.for_draft == 0) throw;
+    throw Error("the draft leaves no room for the model: {}", error.what());
+  }
   if (model.on_gpu && options.pin) set_staging_aside(model.plan, needs);
   model.slot_size = slot_bytes(model.inventory());
   model.slots = model.plan.context * options.sequences;
@@ -76,7 +84,7 @@ Machine find_machine(const D& device, const LoadedModel& model, const LoadOption
     check_machine(machine);
     if (model.plan.staging > 0 && options.link_share != 0 && model.inventory().costs.bytes() > model.plan.for_weights) {
       const Lanes lanes = measure_lanes(device, format, model.plan.staging, options.link_share);
-      machine.link_share = lanes.share;
+      machine.link_share = lanes.share, machine.wide_link_shares = lanes.wide_shares;
       if (!options.host_bandwidth && lanes.share > 0) machine.host_bandwidth = lanes.bandwidth;
     }
   }
@@ -100,7 +108,7 @@ void settle_lanes(LoadedModel& model, const Placer<D>& placer) {
                                         may_pin(model) ? placer.mapping_failure() : "too little memory"));
   }
   if (!placer.has_mapped()) {
-    model.plan.staging = 0, model.machine.link_share = 0;
+    model.plan.staging = 0, model.machine.link_share = 0, model.machine.wide_link_shares = {};
     return;
   }
   model.summary.push_back(fmt::format(

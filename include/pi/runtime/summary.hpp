@@ -87,6 +87,7 @@ struct GpuFigures {
   std::string name;
   Bytes budget = 0;
   Bytes driver = 0;
+  Bytes others = 0;  // models that share the device
 };
 
 inline void summarise(LoadedModel& model, const GpuFigures& gpu) {
@@ -105,10 +106,11 @@ inline void summarise(LoadedModel& model, const GpuFigures& gpu) {
     model.summary.push_back(fmt::format("GPU:   {}: {} of neurons{}, {} of other weights{}", gpu.name,
                                         neurons.percent(), firings, rows.percent(),
                                         predictors_of(model, /*on_gpu=*/true).text()));
-    model.summary.push_back(fmt::format("       weights {}, cache {}, scratch {}, driver {}; budget {}",
-                                        format_bytes(resident_bytes(model.placement, inventory.costs)),
-                                        format_bytes(model.plan.cache), format_bytes(model.plan.scratch),
-                                        format_bytes(gpu.driver), format_bytes(gpu.budget)));
+    model.summary.push_back(
+        fmt::format("       weights {}, cache {}, scratch {}, driver {}{}; budget {}",
+                    format_bytes(resident_bytes(model.placement, inventory.costs)), format_bytes(model.plan.cache),
+                    format_bytes(model.plan.scratch), format_bytes(gpu.driver),
+                    gpu.others > 0 ? ", other models " + format_bytes(gpu.others) : "", format_bytes(gpu.budget)));
   }
   model.summary.push_back(fmt::format("CPU:   {}: {} of weights{}", model.host().name(), format_bytes(all - on_gpu),
                                       predictors_of(model, /*on_gpu=*/false).text()));
