@@ -1,57 +1,74 @@
 """Compiles each header of the library and the programs alone. Usage: headers.py JOBS
 
-Most of the time would go to parsing the same few dependencies, so those are precompiled. A header is given only the
-ones that it includes anyway, so that they hide no missing include.
+Nearly all of the time would go to the same dependencies, again and again. So each header is precompiled on top of the
+largest of the project's headers that it includes anyway, which hides no missing include.
 """
 
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import sources
 
-SLOW_TO_PARSE = ["immintrin.h", "fmt/format.h", "nlohmann/json.hpp", "Eigen/Core", "xsimd/xsimd.hpp"]
-WORTH_PRECOMPILING = 4  # headers that need the same dependencies
+SLOW_TO_PARSE = {"immintrin.h", "fmt/format.h", "nlohmann/json.hpp", "Eigen/Core", "xsimd/xsimd.hpp", "CLI/CLI.hpp"}
 
 
 def compiler() -> list[str]:
     eigen = subprocess.check_output(["pkg-config", "--cflags-only-I", "eigen3"], text=True).strip().removeprefix("-I")
-    warnings = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wno-missing-field-initializers", "-Winvalid-pch"]
-    return ["g++", "-std=c++20", *warnings, "-Werror", "-isystem", eigen, *(f"-I{p}" for p in sources.SEARCH_PATH)]
+    warnings = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wno-missing-field-initializers", "-Werror"]
+    warnings += ["-Wno-deprecated-declarations"]  # in libstdc++ 12's stable_sort
+    search = ["-isystem", eigen, *(f"-I{path}" for path in sources.SEARCH_PATH)]
+    return ["clang++-19", "-std=c++20", "-fpch-instantiate-templates", *warnings, *search]
 
 
-def slow_dependencies(header: Path) -> tuple[str, ...]:
-    names = {name for file in sources.reached_from([header]) for name in sources.included_names(file)}
-    return tuple(name for name in SLOW_TO_PARSE if name in names)
+def bases_of(headers: list[Path]) -> dict[Path, Path | None]:
+    reached = {header: sources.reached_from([header]) - {header} for header in headers}
+
+    def weight(header: Path) -> tuple[int, Path]:
+        names = {name for file in [header, *reached[header]] for name in sources.included_names(file)}
+        return len(names) + 20 * len(names & SLOW_TO_PARSE), header
+
+    weights = {header: weight(header) for header in headers}
+    return {
+        header: max((other for other in reached[header] if other in weights), key=weights.__getitem__, default=None)
+        for header in headers
+    }
 
 
 def check(headers: list[Path], scratch: Path, jobs: int) -> int:
-    groups = defaultdict(list)
-    for header in headers:
-        groups[slow_dependencies(header)].append(header)
+    """Returns how many did not compile. Those that build on such a header are not tried."""
+    cxx, bases = compiler(), bases_of(headers)
+    units = {header: scratch / f"{number}.hpp" for number, header in enumerate(headers)}
+    followers = defaultdict(list)
+    for header, base in bases.items():
+        followers[base].append(header)
 
-    cxx = compiler()
-    precompile: dict[Path, sources.Command] = {}
-    compile_alone: dict[Path, sources.Command] = {}
-    for number, (dependencies, group) in enumerate(groups.items()):
-        prelude = scratch / f"{number}.hpp"
-        prelude.touch()
-        if len(group) >= WORTH_PRECOMPILING:
-            prelude.write_text("".join(f"#include <{name}>\n" for name in dependencies))
-            precompile[prelude] = [*cxx, "-x", "c++-header", prelude]
-        for header in group:  # twice, to catch a missing #pragma once
-            twice: sources.Command = ["-include", header, "-include", header]
-            compile_alone[header] = [*cxx, "-fsyntax-only", "-include", prelude, *twice, "-x", "c++", "/dev/null"]
-    return sources.failures(precompile, jobs) or sources.failures(compile_alone, jobs)
+    def compile_alone(header: Path) -> list[Path] | None:
+        unit, base = units[header], bases[header]
+        unit.write_text(f'#include "{header}"\n' * 2)  # twice, to catch a missing #pragma once
+        command: sources.Command = [*cxx, *(["-include-pch", f"{units[base]}.pch"] if base else [])]
+        command += ["-x", "c++-header", unit, "-o", f"{unit}.pch"]
+        return None if sources.failures({header: command}, 1) else followers[header]
+
+    passed = 0
+    with ThreadPoolExecutor(jobs) as pool:
+        running = {pool.submit(compile_alone, header) for header in followers[None]}
+        while running:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for ready in (future.result() for future in done):
+                passed += ready is not None
+                running |= {pool.submit(compile_alone, header) for header in ready or []}
+    return len(headers) - passed
 
 
 def main() -> int:
     headers = sources.files("include/*.hpp", "examples/*.hpp")
     with tempfile.TemporaryDirectory() as scratch:
         failed = check(headers, Path(scratch), jobs=int(sys.argv[1]))
-    print(f"{len(headers)} headers, {failed} failed")
+    print(f"{len(headers)} headers, {failed} failed or build on one that did")
     return 1 if failed or not headers else 0
 
 

@@ -1,7 +1,7 @@
-"""Runs clang-tidy over all the C++ that g++ compiles. Usage: tidy.py BUILD_FOLDER JOBS
+"""Runs clang-tidy over all the C++ that g++ compiles. Usage: tidy.py BUILD_FOLDER
 
 Nearly all of its time goes to the dependencies' templates, once for each unit. So the sources of the build are joined
-into two units, one of tests and one of programs. Files that the build does not reach are checked with the programs.
+into one, with the files that the build does not reach.
 """
 
 import json
@@ -11,8 +11,7 @@ from pathlib import Path
 
 import sources
 
-TESTS = sources.ROOT / "tests"
-ALONE = TESTS / "support/main.cpp"  # it is doctest's implementation, and includes nothing of ours
+ALONE = sources.ROOT / "tests/support/main.cpp"  # it is doctest's implementation, and includes nothing of ours
 
 
 def flags_of(commands: list[str]) -> list[str]:
@@ -34,7 +33,7 @@ def join(unit: Path, files: list[Path]) -> Path:
 
 
 def main() -> int:
-    build, jobs = Path(sys.argv[1]), int(sys.argv[2])
+    build = Path(sys.argv[1])
     entries = json.loads((build / "compile_commands.json").read_text())
     flags = flags_of([entry["command"] for entry in entries if not entry["file"].endswith(".cu")])
     flags += ["-Wno-unknown-warning-option"]
@@ -43,15 +42,13 @@ def main() -> int:
 
     files = [file for file in sources.files("*.cpp") if file != ALONE]
     reached = sources.reached_from(files)
-    tests = [file for file in files if file.is_relative_to(TESTS)]
-    others = [file for file in files if file not in tests]
-    others += [file for file in sources.files("*.hpp") if file not in reached]
-    units = [join(build / "tidy_tests.cpp", tests), join(build / "tidy_programs.cpp", others)]
+    unreached = [file for file in sources.files("*.hpp") if file not in reached]
+    units = [join(build / "tidy.cpp", files + unreached)]
     units += [ALONE] if ALONE.exists() else []
 
     # The rules are named because the units may lie outside the source tree.
     tidy = ["clang-tidy-19", "--quiet", f"--config-file={sources.ROOT / '.clang-tidy'}"]
-    failed = sources.failures({unit: [*tidy, unit, "--", *flags] for unit in units}, jobs)
+    failed = sources.failures({unit: [*tidy, unit, "--", *flags] for unit in units}, jobs=1)
     print(f"{len(files)} sources, {failed} of {len(units)} units failed")
     return 1 if failed or not files else 0
 

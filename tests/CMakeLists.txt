@@ -33,6 +33,13 @@ pi_add_tests(devices FOLDERS core cpu LIBRARIES $<TARGET_NAME_IF_EXISTS:pi::cuda
 target_compile_options(test-devices PRIVATE $<$<CONFIG:Release>:-O2>)  # the kernels as they ship
 pi_add_tests(models FOLDERS cuda extending models nn prepare runtime threads LIBRARIES pi_extending pi_fitting)
 
+if(PI_SANITIZE MATCHES undefined)
+  # These checks of every pointer double the time. ASan still sees bad ones, and the parsers' tests keep them all.
+  foreach(target IN ITEMS test-devices test-models pi_fitting)
+    target_compile_options(${target} PRIVATE -fno-sanitize=null,alignment,vptr,pointer-overflow,object-size)
+  endforeach()
+endif()
+
 pi_add_tests(programs FOLDERS programs LIBRARIES pi_common)
 target_compile_definitions(test-programs PRIVATE PI_BIN_DIR="$<TARGET_FILE_DIR:pi-chat>")
 add_dependencies(test-programs pi_programs)
