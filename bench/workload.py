@@ -6,13 +6,14 @@ llama.cpp gets the best of its placements and ways of loading. With --chart, ear
 
 import argparse
 import json
+import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +45,11 @@ PEER_SHAPES = {
 }
 
 
+def logged(result: Result) -> Result:
+    print(json.dumps(result), file=sys.stderr)
+    return result
+
+
 @contextmanager
 def synthesised(arguments: argparse.Namespace, *flags: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
@@ -69,13 +75,11 @@ def gpu_peak() -> Iterator[list[int]]:
             reader.join()
 
 
-def run_pi(arguments: argparse.Namespace, model: Path, verify: bool) -> Result:
+def run_pi(arguments: argparse.Namespace, model: Path, *flags: str) -> Result:
     place = ["--device", "cpu"] if arguments.cpu else ["--device", "cuda", "--vram-budget", arguments.vram_budget]
     sizes = ["-t", arguments.threads, "-p", arguments.prompt, "-n", arguments.generate, "--depth", arguments.depth]
     command = [arguments.bin / "pi-bench", "-m", model, *place, *sizes, "-r", arguments.repetitions, "--json"]
-    result: Result = run_json(*command, *(["--verify"] if verify else []))
-    print(json.dumps(result), file=sys.stderr)
-    return result
+    return logged({"flags": shlex.join(flags)} | run_json(*command, *flags))
 
 
 def run_peer(arguments: argparse.Namespace, model: Path, *flags: object, prompt: bool = True) -> Result:
@@ -98,7 +102,7 @@ def fit_peer(arguments: argparse.Namespace, model: Path, *, by_ffn: bool, loadin
         with gpu_peak() as readings:
             result = run_peer(arguments, model, *place, "-lm", loading, prompt=loading == "none")
         result["peak_vram_bytes"] = peak = max(readings)
-        print(json.dumps(result), file=sys.stderr)
+        logged(result)
         if peak <= budget and (peak + unit > budget or count + 1 == too_many):
             return result
         count, too_many = (count - 1, count) if peak > budget else (count + 1, too_many)
@@ -121,14 +125,32 @@ def best_peer(arguments: argparse.Namespace, model: Path) -> Result:
     return best
 
 
+def batch_peer(arguments: argparse.Namespace, model: Path, placed: Result, *flags: str) -> Result:
+    """With the whole layers that fit, and the default way of loading."""
+    program = arguments.llama_bench.with_name("llama-batched-bench")
+    sizes = ["-npp", 1, "-ntg", arguments.peer_generate or arguments.generate, "-npl", arguments.peer_batch]
+    place = ["-t", arguments.threads, "-fa", 1, "-c", 256 * arguments.peer_batch, *placed["flags"].split()[:2], *flags]
+    with gpu_peak() as readings:
+        rate = run_json(program, "-m", model, *sizes, *place, "--output-format", "jsonl")["speed_tg"]
+    return logged({"flags": " ".join(map(str, place)), "decode_tokens_per_s": rate, "peak_vram_bytes": max(readings)})
+
+
 def on_gpu(arguments: argparse.Namespace) -> Result:
-    """Only one of the two files exists at a time."""
-    result: Result = {}
-    with synthesised(arguments, *(["--plain"] if arguments.workload.startswith("dense") else [])) as model:
-        result["pi"] = run_pi(arguments, model, verify=not arguments.workload.startswith("dense"))
-    if arguments.llama_bench and arguments.workload in PEER_SHAPES:
-        with synthesised(arguments, "--plain") as model:
-            result["llama.cpp"] = best_peer(arguments, model)
+    """Only one file exists at a time. A dense workload has the same one for both engines."""
+    dense = arguments.workload.startswith("dense")
+    with ExitStack() as files:
+        model = files.enter_context(synthesised(arguments, *(["--plain"] if dense else [])))
+        result: Result = {"pi": run_pi(arguments, model, *([] if dense else ["--verify"]))}
+        result["also"] = [run_pi(arguments, model, *shlex.split(flags)) for flags in arguments.also]
+        if not arguments.llama_bench or arguments.workload not in PEER_SHAPES:
+            return result
+        if not dense:
+            files.close()
+            model = files.enter_context(synthesised(arguments, "--plain"))
+        result["llama.cpp"] = peer = best_peer(arguments, model)
+        if arguments.peer_batch:
+            ways = [[], ["--no-op-offload"]]
+            peer["batched"] = [batch_peer(arguments, model, peer["runs"][0], *flags) for flags in ways]
     return result
 
 
@@ -136,12 +158,11 @@ def on_cpu(arguments: argparse.Namespace) -> Result:
     """The two take turns, and the round with the median ratio is the result."""
     with synthesised(arguments) as ours, synthesised(arguments, "--plain") as theirs:
         rounds = [
-            {"pi": run_pi(arguments, ours, verify=False), "llama.cpp": run_peer(arguments, theirs, "-ngl", 0)}
-            for _ in range(5)
+            {"pi": run_pi(arguments, ours), "llama.cpp": run_peer(arguments, theirs, "-ngl", 0)} for _ in range(5)
         ]
         ratios = [each["pi"]["decode_tokens_per_s"] / each["llama.cpp"]["decode_tokens_per_s"] for each in rounds]
         result: Result = rounds[ratios.index(statistics.median(ratios))] | {"ratios": ratios}
-        result["pi"] = run_pi(arguments, ours, verify=True) | result["pi"]
+        result["pi"] = run_pi(arguments, ours, "--verify") | result["pi"]
     return result
 
 
@@ -160,6 +181,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("-p", "--prompt", type=int, default=512)
     parser.add_argument("-n", "--generate", type=int, default=64)
     parser.add_argument("--peer-generate", type=int, help="fewer tokens for llama.cpp, where it is slow")
+    parser.add_argument("--peer-batch", type=int, help="also run llama-batched-bench, with this many sequences")
+    parser.add_argument("--also", action="append", default=[], metavar="FLAGS", help="run pi-bench again with these")
     parser.add_argument("--depth", type=int, default=0)
     parser.add_argument("-r", "--repetitions", type=int, default=3)
     arguments = parser.parse_args()
