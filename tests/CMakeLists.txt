@@ -45,5 +45,6 @@ target_compile_definitions(test-programs PRIVATE PI_BIN_DIR="$<TARGET_FILE_DIR:p
 add_dependencies(test-programs pi_programs)
 
 add_subdirectory(hub)
+add_subdirectory(server)
 add_subdirectory(setup)
 pi_add_tests(text FOLDERS text)

@@ -22,3 +22,5 @@ pi_add_fuzzer(gguf config)  # both compile every architecture
 pi_add_fuzzer(safetensors pytorch)
 pi_add_fuzzer(tokenizer)
 pi_add_fuzzer(jinja)
+pi_add_fuzzer(request)
+target_include_directories(fuzzer-request PRIVATE ${PROJECT_SOURCE_DIR}/examples)

@@ -96,7 +96,7 @@ test_other_systems_get_a_list() {
   for release in 'ID=fedora VERSION_ID=42' 'ID=ubuntu VERSION_ID=22.04' 'ID=debian VERSION_ID=11' ID=arch; do
     put etc/os-release "$release"
     chat
-    expect stderr '^  g\+\+ cmake ninja-build pkg-config .* libsentencepiece-dev$'
+    expect stderr '^  g\+\+ cmake ninja-build pkg-config .* libcpp-httplib-dev$'
     expect_no calls '^(apt-get|pi-chat)'
     expect status '^1$'
   done
@@ -161,7 +161,7 @@ test_the_test_runner_passes_options_and_failure_on() {
   put project/build/Testing/Temporary/LastTest.log '1/2 Test: io: reads' '2/2 Test: cuda: adds' 'SKIPPED: no GPU'
   chat
   run tests/run -DPI_WERROR=ON -L io
-  expect calls '^apt-get .*--no-remove doctest-dev glpk-utils libcpp-httplib-dev python3-jinja2$'
+  expect calls '^apt-get .*--no-remove doctest-dev glpk-utils python3-jinja2$'
   expect calls '^cmake -S .*-DPI_BUILD_TESTS=ON -DPI_WERROR=ON$'
   expect calls '^ctest .*--no-tests=error -L io$'
   expect stdout '^Skipped: cuda: adds \(no GPU\)$'

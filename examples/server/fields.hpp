@@ -1,0 +1,109 @@
+// Reads the JSON of a request. A field that is null counts as absent, and one that nothing reads is refused by name.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "pi/io/metadata.hpp"
+#include "pi/text/unicode.hpp"
+#include "server/api_error.hpp"
+
+namespace pi::programs::server {
+
+inline constexpr int most_values = 300'000;  // a value of two bytes may take a hundred once it is parsed
+
+// Invalid UTF-8 is read as U+FFFD.
+inline Json parse_body(std::string_view body) {
+  int values = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < body.size(); ++at) {
+    const char c = body[at];
+    if (c == '\\') ++at;
+    if (c == '"') quoted = !quoted;
+    if (!quoted && (c == ',' || c == '[' || c == '{') && ++values > most_values)
+      throw ApiError({.code = "invalid_json"}, "the body has more than {} values", most_values);
+  }
+  try {
+    return detail::parse_json(detail::to_valid_utf8(body), "the body");
+  } catch (const Error& error) {
+    throw ApiError({.code = "invalid_json"}, "{}", error.what());
+  }
+}
+
+class Fields {
+ public:
+  // `path` says where the object is, such as "messages[2]". It is empty for the body itself.
+  explicit Fields(const Json& object, std::string path = "") : object_(&object), path_(std::move(path)) {
+    if (!object.is_object())
+      throw ApiError({400, "invalid_value", path_}, "{} must be a JSON object", path_.empty() ? "the body" : path_);
+  }
+
+  std::string path_of(std::string_view name) const {
+    return fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", name.substr(0, 100));
+  }
+
+  [[noreturn]] void refuse(std::string_view name, std::string_view reason, const char* code = "invalid_value") const {
+    throw ApiError({400, code, path_of(name)}, "'{}' {}", path_of(name), reason);
+  }
+
+  const Json* find(const char* name) {
+    read_.emplace_back(name);
+    const auto found = object_->find(name);
+    return found == object_->end() || found->is_null() ? nullptr : &*found;
+  }
+
+  const Json& require(const char* name) {
+    const Json* value = find(name);
+    if (value == nullptr) refuse(name, "is required", "missing_required_parameter");
+    return *value;
+  }
+
+  const std::string& text(const char* name) {
+    const Json& value = require(name);
+    if (!value.is_string()) refuse(name, "must be a string");
+    return value.get_ref<const std::string&>();
+  }
+
+  bool flag(const char* name) {
+    const Json* value = find(name);
+    if (value != nullptr && !value->is_boolean()) refuse(name, "must be true or false");
+    return value != nullptr && value->get<bool>();
+  }
+
+  std::optional<int> integer(const char* name, int least, int most) { return ranged(name, least, most, "whole "); }
+  std::optional<float> number(const char* name, double least, double most) { return ranged(name, least, most, ""); }
+
+  // Refuses what has not been read, unless it cannot change the result. For such a field, `harmless` has the list of
+  // values that cannot, or "any".
+  void finish(const Json& harmless = Json::object()) const {
+    for (auto field = object_->begin(); field != object_->end(); ++field) {
+      if (field->is_null() || std::ranges::find(read_, field.key()) != read_.end()) continue;
+      const auto values = harmless.find(field.key());
+      if (values == harmless.end()) refuse(field.key(), "is not supported", "unsupported_parameter");
+      if (values->is_array() && std::find(values->begin(), values->end(), *field) == values->end())
+        refuse(field.key(), "is not supported, other than as " + values->front().dump(), "unsupported_parameter");
+    }
+  }
+
+ private:
+  template <class T>
+  std::optional<T> ranged(const char* name, T least, T most, std::string_view kind) {
+    const Json* value = find(name);
+    if (value == nullptr) return std::nullopt;
+    const std::optional<T> given = detail::json_as<T>(*value);
+    if (!given || *given < least || *given > most)
+      refuse(name, fmt::format("must be a {}number from {} to {}", kind, least, most));
+    return given;
+  }
+
+  const Json* object_;
+  std::string path_;
+  std::vector<std::string_view> read_;
+};
+
+}  // namespace pi::programs::server

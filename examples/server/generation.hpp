@@ -1,0 +1,86 @@
+// The replies to one request, while they are under way. Destroying it cancels them.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "pi/runtime/scheduler.hpp"
+#include "server/metrics.hpp"
+#include "server/requests.hpp"
+
+namespace pi::programs::server {
+
+class Generation {
+ public:
+  using Sink = std::function<void(int choice, const ReplyUpdate& update)>;
+
+  // `check_client` throws once nobody is waiting for the replies.
+  Generation(Scheduler& scheduler, Metrics& metrics, std::span<const std::vector<Token>> prompts,
+             const CompletionRequest& request, std::function<void()> check_client)
+      : metrics_(&metrics),
+        check_client_(std::move(check_client)),
+        replies_(prompts.size() * request.replies_each),
+        unfinished_(replies_.size()) {
+    if (std::ssize(replies_) > scheduler.capacity()) {
+      throw ApiError({400, "invalid_value", "n"}, "the server holds {} replies at once, not {}", scheduler.capacity(),
+                     replies_.size());
+    }
+    GenerateOptions options{.max_tokens = request.max_tokens,
+                            .sampling = request.sampling,
+                            .stop_strings = request.stop_strings,
+                            .ignore_end = request.ignore_end,
+                            .odds = request.odds};
+    for (std::size_t choice = 0; choice < replies_.size(); ++choice) {
+      if (request.sampling.seed) options.sampling.seed = *request.sampling.seed + choice % request.replies_each;
+      pending_.emplace_back(submit(scheduler, prompts[choice / request.replies_each], options));
+    }
+  }
+
+  bool has_ended() const { return unfinished_ == 0; }
+
+  // Once it has ended: each prompt's replies in turn.
+  std::span<const Reply> replies() const { return replies_; }
+
+  // Waits until `sink` has been given something. It throws what made a reply fail.
+  void advance(const Sink& sink) {
+    for (bool has_news = false; !has_news;) {
+      check_client_();
+      std::chrono::milliseconds patience(100);  // for the first; the others run in the same steps
+      for (int choice = 0; choice < std::ssize(pending_); ++choice) {
+        if (!pending_[choice]) continue;
+        ReplyUpdate update = pending_[choice]->next(std::exchange(patience, {}));
+        if (update.tokens.empty() && !update.reply) continue;
+        has_news = true;
+        sink(choice, update);
+        if (!update.reply) continue;
+        metrics_->count(*update.reply);
+        replies_[choice] = *std::move(update.reply);
+        pending_[choice].reset(), --unfinished_;
+      }
+    }
+  }
+
+ private:
+  static PendingReply submit(Scheduler& scheduler, std::span<const Token> prompt, const GenerateOptions& options) {
+    try {
+      return scheduler.submit(prompt, options);
+    } catch (const QueueFull& error) {
+      throw ApiError({503, "queue_full"}, "the queue is full: {}", error.what());
+    } catch (const Error& error) {
+      throw ApiError({400, "invalid_value"}, "{}", error.what());
+    }
+  }
+
+  Metrics* metrics_;
+  std::function<void()> check_client_;
+  std::vector<std::optional<PendingReply>> pending_;
+  std::vector<Reply> replies_;
+  std::size_t unfinished_;
+};
+
+}  // namespace pi::programs::server

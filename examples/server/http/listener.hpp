@@ -1,0 +1,145 @@
+// Accepts connections, gives each a thread, and drains.
+#pragma once
+
+#include <malloc.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "pi/io/mapped_file.hpp"
+#include "server/http/dialogue.hpp"
+
+namespace pi::programs::server {
+
+class Listener {
+ public:
+  // Claims the port, or any free one for 0. Connections are refused until listen().
+  Listener(const std::string& host, int port) : address_(fmt::format("{}:{}", host, port)) {
+    const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    addrinfo* first = nullptr;
+    if (const int error = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &first); error != 0)
+      throw Error("cannot listen on {}: {}", address_, ::gai_strerror(error));
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(first, ::freeaddrinfo);
+    socket_.id = ::socket(first->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    check(socket_.id);
+    enable(socket_.id, SOL_SOCKET, SO_REUSEADDR);  // not SO_REUSEPORT, with which a second server would share the port
+    check(::bind(socket_.id, first->ai_addr, first->ai_addrlen));
+    address_ = bound_address();
+  }
+
+  // As in "127.0.0.1:8080".
+  const std::string& address() const { return address_; }
+  bool is_on_loopback() const { return address_.starts_with("127.") || address_.starts_with("[::1]"); }
+
+  void listen() const {
+    check(::listen(socket_.id, SOMAXCONN));
+    if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+      files.rlim_cur = files.rlim_max;
+      ::setrlimit(RLIMIT_NOFILE, &files);
+    }
+  }
+
+  // Serves while `proceed` says so.
+  void serve(const HttpOptions& options, const std::function<bool()>& proceed) {
+    while (proceed()) {
+      pollfd watch{socket_.id, POLLIN};
+      const bool is_called = ::poll(&watch, 1, 100) > 0;
+      const auto ended = visits_.remove_if([](const Visit& visit) { return visit.has_ended.load(); });
+      if (ended > 0 && visits_.empty()) ::malloc_trim(0);  // what a burst of large requests left behind
+      if (is_called && !(make_room(options) && accept(options))) ::poll(nullptr, 0, 10);
+    }
+  }
+
+  // The same, with new requests marked as late, and only until the earlier ones have been answered.
+  void drain(const HttpOptions& options, const std::function<bool()>& proceed) {
+    draining_ = true;
+    const auto is_owed = [now = Clock::now()](const Visit& visit) { return visit.connection.request_began() <= now; };
+    serve(options, [&] { return proceed() && std::ranges::any_of(visits_, is_owed); });
+    ::shutdown(socket_.id, SHUT_RDWR);
+    for (Visit& visit : visits_) visit.connection.interrupt();
+    visits_.clear();
+  }
+
+ private:
+  struct Socket {
+    int id = -1;
+    ~Socket() { ::close(id); }
+  };
+
+  struct Visit {
+    Visit(int socket, const HttpOptions& options, const std::atomic<bool>& draining)
+        : connection(socket, options.timeout), thread([&] { attend(options, draining); }) {}
+
+    void attend(const HttpOptions& options, const std::atomic<bool>& draining) {
+      try {
+        Dialogue(connection, options, draining).run();
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory, and only this client is lost
+      }
+      has_ended = true;
+    }
+
+    Connection connection;
+    std::atomic<bool> has_ended = false;
+    std::jthread thread;
+  };
+
+  static void enable(int socket, int level, int option) {
+    const int yes = 1;
+    ::setsockopt(socket, level, option, &yes, sizeof yes);
+  }
+
+  void check(int result) const {
+    if (result < 0) throw Error("cannot listen on {}: {}", address_, detail::system_message());
+  }
+
+  std::string bound_address() const {
+    sockaddr_storage storage{};
+    socklen_t size = sizeof storage;
+    auto* bound = reinterpret_cast<sockaddr*>(&storage);
+    check(::getsockname(socket_.id, bound, &size));
+    std::array<char, NI_MAXHOST> host{}, port{};
+    ::getnameinfo(bound, size, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
+    return bound->sa_family == AF_INET6 ? fmt::format("[{}]:{}", host.data(), port.data())
+                                        : fmt::format("{}:{}", host.data(), port.data());
+  }
+
+  // At the limit, the client that has kept the server waiting longest gives way, so slow ones cannot shut others out.
+  bool make_room(const HttpOptions& options) {
+    if (visits_.size() < options.connections) return true;
+    const auto deadline = [](const Visit& visit) { return visit.connection.waits_until(); };
+    Visit& slowest = *std::ranges::min_element(visits_, {}, deadline);
+    if (deadline(slowest) == Connection::never) return false;
+    slowest.connection.interrupt();
+    return true;
+  }
+
+  // False if the system has no file or thread to spare.
+  bool accept(const HttpOptions& options) try {
+    const int socket = ::accept4(socket_.id, nullptr, nullptr, SOCK_CLOEXEC);
+    if (socket < 0) return false;
+    enable(socket, IPPROTO_TCP, TCP_NODELAY);
+    visits_.emplace_back(socket, options, draining_);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+
+  std::string address_;
+  Socket socket_;
+  std::atomic<bool> draining_ = false;
+  std::list<Visit> visits_;
+};
+
+}  // namespace pi::programs::server

@@ -1,0 +1,207 @@
+// The routes. Threads share one Service.
+#pragma once
+
+#include <algorithm>
+#include <cstdio>
+#include <ctime>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "server/access.hpp"
+#include "server/generation.hpp"
+#include "server/openai_format.hpp"
+#include "server/page.hpp"
+#include "server/powerinfer_format.hpp"
+#include "server/prompter.hpp"
+
+namespace pi::programs::server {
+
+struct ServiceOptions {
+  std::string model_name;
+  std::optional<TemplateText> chat_template;
+  Access access;
+  int queue = 0;
+};
+
+class Service {
+ public:
+  Service(const Model& model, const ServiceOptions& options)
+      : name_(detail::to_valid_utf8(options.model_name)),
+        access_(options.access),
+        tokenizer_(model.tokenizer()),
+        prompter_(model, options.chat_template),
+        scheduler_(model, {.queue = options.queue, .counts_firings = true}) {}
+
+  int capacity() const { return scheduler_.capacity(); }
+  bool can_chat() const { return prompter_.chat_template().has_value(); }
+
+  HttpResponse respond(const HttpRequest& request) {
+    HttpResponse response;
+    try {
+      response = route(request);
+    } catch (...) {
+      const ApiError error = current_error();
+      response = {error.fault().status, error.json()};
+    }
+    if (response.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+    if (response.status == 503) response.headers.emplace_back("Retry-After", "1");
+    response.headers.emplace_back("Cache-Control", "no-store");
+    response.headers.emplace_back("X-Content-Type-Options", "nosniff");
+    access_.add_cross_origin_headers(request, response);
+    metrics_.count(response.status);
+    return response;
+  }
+
+ private:
+  struct Route {
+    std::string_view method, path;  // a path that ends in * is a prefix
+    HttpResponse (Service::*answer)(const HttpRequest&);
+    bool is_open = false;  // needs no key
+
+    bool matches(std::string_view given) const {
+      return path.ends_with('*') ? given.starts_with(path.substr(0, path.size() - 1)) : given == path;
+    }
+  };
+
+  // Whatever is not the client's fault is logged.
+  static ApiError current_error() try { throw; } catch (const ApiError& error) {
+    return error;
+  } catch (const std::exception& error) {
+    std::fputs(fmt::format("pi-server: a request failed: {}\n", error.what()).c_str(), stderr);
+    return {{500, "internal_error"}, "{}", error.what()};
+  }
+
+  HttpResponse route(const HttpRequest& request) {
+    static constexpr Route routes[] = {{"POST", "/v1/chat/completions", &Service::chat},
+                                       {"POST", "/v1/completions", &Service::complete},
+                                       {"GET", "/v1/models", &Service::list_models},
+                                       {"GET", "/v1/models/*", &Service::describe_model},
+                                       {"POST", "/completion", &Service::complete_as_powerinfer},
+                                       {"POST", "/tokenize", &Service::tokenize},
+                                       {"POST", "/detokenize", &Service::detokenize},
+                                       {"GET", "/metrics", &Service::measure},
+                                       {"GET", "/health", &Service::health, true},
+                                       {"GET", "/", &Service::page, true},
+                                       {"GET", "/page.css", &Service::page, true},
+                                       {"GET", "/page.js", &Service::page, true}};
+    const Route* found = std::ranges::find_if(routes, [&](const Route& each) { return each.matches(request.path); });
+    if (found == std::end(routes))
+      throw ApiError({404, "unknown_url"}, "there is no {:?}", request.path.substr(0, 100));
+    if (request.method != found->method && !(request.method == "HEAD" && found->method == "GET")) {
+      const ApiError error({405, "method_not_allowed"}, "{} takes {}", found->path, found->method);
+      HttpResponse response = request.method == "OPTIONS" ? HttpResponse{204} : HttpResponse{405, error.json()};
+      response.headers.emplace_back("Allow", found->method);
+      return response;
+    }
+    if (!found->is_open) access_.check(request);
+    if (request.is_late && request.method == "POST") throw draining();
+    return (this->*found->answer)(request);
+  }
+
+  static ApiError draining() { return {{503, "draining"}, "the server is stopping"}; }
+
+  // NOLINTBEGIN(readability-convert-member-functions-to-static): the routes have one type
+  HttpResponse page(const HttpRequest& request) { return page_file(request.path); }
+
+  HttpResponse health(const HttpRequest& request) {
+    if (request.is_late) throw draining();
+    return {.body = R"({"status":"ok"})"};
+  }
+  // NOLINTEND(readability-convert-member-functions-to-static)
+
+  HttpResponse measure(const HttpRequest& /*request*/) {
+    return {.body = metrics_.text(scheduler_), .type = "text/plain; version=0.0.4; charset=utf-8"};
+  }
+
+  Json model_entry() const {
+    return {{"id", name_},
+            {"object", "model"},
+            {"created", started_},
+            {"owned_by", "pi"},
+            {"context_length", scheduler_.model().context()}};
+  }
+
+  HttpResponse list_models(const HttpRequest& /*request*/) {
+    return {.body = Json{{"object", "list"}, {"data", Json::array({model_entry()})}}.dump()};
+  }
+
+  HttpResponse describe_model(const HttpRequest& request) {
+    if (request.path != "/v1/models/" + name_) throw ApiError({404, "model_not_found"}, "the model is {:?}", name_);
+    return {.body = model_entry().dump()};
+  }
+
+  HttpResponse tokenize(const HttpRequest& request) {
+    const auto [text, add_special] = parse_tokenize(request.read_body());
+    return {.body = Json{{"tokens", tokenizer_.encode(text, {.add_special = add_special})}}.dump()};
+  }
+
+  HttpResponse detokenize(const HttpRequest& request) {
+    const std::vector<Token> tokens = parse_detokenize(request.read_body());
+    try {
+      return {.body = Json{{"content", tokenizer_.decode(tokens)}}.dump()};
+    } catch (const Error& error) {
+      throw ApiError({400, "invalid_value", "tokens"}, "{}", error.what());
+    }
+  }
+
+  HttpResponse chat(const HttpRequest& request) {
+    Occasion occasion = read(request, parse_chat);
+    occasion.request.stop_strings.push_back(prompter_.chat_template()->stop_string());
+    return generate(request, occasion, std::make_shared<ChatFormat>(occasion));
+  }
+
+  HttpResponse complete(const HttpRequest& request) {
+    const Occasion occasion = read(request, parse_text_completion);
+    return generate(request, occasion, std::make_shared<TextFormat>(occasion));
+  }
+
+  HttpResponse complete_as_powerinfer(const HttpRequest& request) {
+    const Occasion occasion = read(request, parse_powerinfer_completion);
+    return generate(request, occasion, std::make_shared<PowerInferFormat>(occasion));
+  }
+
+  Occasion read(const HttpRequest& request, CompletionRequest (*parse)(std::string_view)) const {
+    Occasion occasion{name_, tokenizer_, parse(request.read_body())};
+    for (const Prompt& prompt : std::exchange(occasion.request.prompts, {}))
+      occasion.prompts.push_back(prompter_.encode(prompt));
+    return occasion;
+  }
+
+  HttpResponse generate(const HttpRequest& request, const Occasion& occasion,
+                        const std::shared_ptr<ReplyFormat>& format) {
+    const auto generation =
+        std::make_shared<Generation>(scheduler_, metrics_, occasion.prompts, occasion.request, request.check_client);
+    if (!occasion.request.stream) {
+      while (!generation->has_ended()) generation->advance([](int /*choice*/, const ReplyUpdate& /*update*/) {});
+      return {.body = format->whole(generation->replies()).dump()};
+    }
+    const auto next_events = [=] {
+      std::string events;
+      generation->advance([&](int choice, const ReplyUpdate& update) { events += format->events(choice, update); });
+      return generation->has_ended() ? events + format->last_events(generation->replies()) : events;
+    };
+    // The status waits for the first token, so that a prompt that fails has its own.
+    const auto stream = [=, first = next_events()](const HttpResponse::Send& send) {
+      try {
+        for (send(first); !generation->has_ended();) send(next_events());
+      } catch (...) {
+        send(event(current_error().json()));
+      }
+    };
+    return {.type = "text/event-stream", .headers = {{"X-Accel-Buffering", "no"}}, .stream = stream};
+  }
+
+  std::string name_;
+  std::time_t started_ = std::time(nullptr);
+  Access access_;
+  Tokenizer tokenizer_;
+  Prompter prompter_;
+  Metrics metrics_;
+  Scheduler scheduler_;
+};
+
+}  // namespace pi::programs::server
