@@ -49,7 +49,9 @@ inline nlohmann::ordered_json time_replies(const Model& model, const DraftOption
         chat ? encode_chat(*chat, model.tokenizer(), std::array{Message{"user", std::string(text)}})
              : model.tokenizer().encode(text, {.add_special = true});
     const GenerateOptions greedy{.max_tokens = tokens, .sampling = {.temperature = 0}};
+    session.clear();  // so that both read the prompt alike
     const std::vector<Token> expected = plain.add(generate(session, none, prompt, greedy));
+    session.clear();
     same += drafted.add(generate(session, drafter, prompt, greedy)) == expected ? 1 : 0;
   }
   if (plain.passes == 0 || drafted.passes == 0)

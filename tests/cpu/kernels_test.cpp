@@ -159,14 +159,14 @@ void check_abreast(const RowKernels& kernels, const RandomRows& rows, int tokens
   for (int token = 0; token < tokens; ++token)
     std::ranges::copy(whole_activations(columns, random), std::back_inserter(x));
   x[5] = NAN;
-  if (in_int8) {
-    const Int8Rows rounded = Int8Rows::in(storage.data(), tokens, columns);
-    for (int token = 0; token < tokens; ++token)
-      kernels.common.quantize(&x[token * columns], columns, rounded.token(token));
-    kernels.common.line_up_int8(rounded, tokens, columns, lined_up.data());
-  } else {
-    kernels.common.line_up_floats({x.data(), columns}, tokens, columns, lined_up.data());
+  std::vector<float> alone(tokens * count);
+  const Int8Rows rounded = Int8Rows::in(storage.data(), tokens, columns);
+  for (int token = 0; in_int8 && token < tokens; ++token) {
+    kernels.common.quantize(&x[token * columns], columns, rounded.token(token));
+    kernels.common.line_up_int8(rounded.token(token), token, tokens, columns, lined_up.data());
+    kernels.dot_int8(rows.addresses, columns, rounded.token(token), &alone[token * count]);
   }
+  if (!in_int8) kernels.common.line_up_floats({x.data(), columns}, tokens, columns, lined_up.data());
   std::vector<float> out(tokens * count);
   kernels.abreast(rows.addresses, columns, lined_up.data(), tokens, {out.data(), count});
   int wrong = 0;
@@ -177,6 +177,7 @@ void check_abreast(const RowKernels& kernels, const RandomRows& rows, int tokens
     wrong += right ? 0 : 1;
   }
   CHECK_MESSAGE(wrong == 0, tokens, " tokens abreast");
+  if (in_int8) CHECK(std::equal(out.begin() + count, out.end(), alone.begin() + count));
 }
 
 void check_table(const RowKernels& scalar, const RowKernels& kernels) {

@@ -20,6 +20,31 @@ void check_cache(Session& session, std::vector<Token> prompt, const Reply& reply
   CHECK(error(as_row(session.read(prompt)), as_row(Session(session.model()).read(prompt))) < 3e-3);
 }
 
+// Each token must be the one that the model draws in a pass of its own, or lose to it by no more than rounding.
+void check_same(const Model& model, const std::vector<Token>& prompt, const GenerateOptions& options,
+                const std::vector<Token>& tokens) {
+  Session session(model);
+  detail::ReplyWriter writer(model, prompt, options, {});
+  for (const Token token : tokens) {
+    const auto given = session.read(writer.sequence());
+    std::vector<float> logits(given.begin(), given.end());
+    logits[token] += model.on_gpu() ? 0.02F : 0.002F;
+    writer.take(logits);
+    REQUIRE(writer.sequence().back() == token);
+  }
+}
+
+TEST_CASE("on the CPU, a quantised model's logits do not depend on the width of a pass") {
+  for (const Cpu& cpu : all_variants<Cpu>()) {
+    if (cpu.kernels<Q4_0>()->abreast == nullptr) continue;
+    for (const TinyLlama& kind : {TinyLlama{format_of<Q8_0>}, {format_of<Q4_0>, /*relu=*/true, /*by_neuron=*/true}}) {
+      const Model model = load_llama(kind.checkpoint(), HottestFirst{}, {}, cpu);
+      const Numbers alone = all_logits(model, some_tokens(48), 1);
+      for (const std::size_t width : {2, 7, 16}) CHECK(error(all_logits(model, some_tokens(48), width), alone) == 0);
+    }
+  }
+}
+
 DEVICE_TEST_CASE("a drafted reply is the model's own, greedy or sampled, dense or sparse") {
   for (const TinyLlama& kind : {TinyLlama{}, TinyLlama{.relu = true, .by_neuron = true}}) {
     const D device = make_device<D>();
@@ -32,12 +57,11 @@ DEVICE_TEST_CASE("a drafted reply is the model's own, greedy or sampled, dense o
                                     .ignore_end = true};
       Session session(model);
       Drafter none(model, {.length = 0});
-      const Reply plain = generate(session, none, prompt, options);
-      CHECK(plain.passes == 39);
+      CHECK(generate(session, none, prompt, options).passes == 39);
       for (const int length : {1, 4, 15}) {
         Drafter drafter(model, {.model = draft, .length = length, .adapts = false});
         const Reply reply = generate(session, drafter, prompt, options);
-        CHECK(reply.tokens == plain.tokens);
+        check_same(model, prompt, options, reply.tokens);
         CHECK(reply.passes + reply.accepted == 39);
         CHECK(reply.accepted > 8);
         CHECK(reply.accepted < reply.drafted);
@@ -51,9 +75,9 @@ TEST_CASE("a predictor's neurons are chosen for each token of a draft") {
   const Model model = load_llama(TinyLlama{.predictor = true}.checkpoint(), HottestFirst{0.5});
   const GenerateOptions options{.max_tokens = 30, .sampling = {.temperature = 0}, .ignore_end = true};
   Session session(model);
-  Drafter none(model, {.length = 0}), itself(model, {.model = model, .lookup = false, .length = 9, .adapts = false});
+  Drafter itself(model, {.model = model, .lookup = false, .length = 9, .adapts = false});
   const Reply reply = generate(session, itself, some_tokens(4), options);
-  CHECK(reply.tokens == generate(session, none, some_tokens(4), options).tokens);
+  check_same(model, some_tokens(4), options, reply.tokens);
   CHECK(reply.passes == 3);
 }
 

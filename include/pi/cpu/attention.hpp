@@ -146,10 +146,11 @@ class CpuAttention {
     }
   }
 
-  // True of a prompt's rows, whose attention is then two matrix products.
+  // True of a prompt's rows, whose attention is then two matrix products. A draft's rows each go alone, and so
+  // give exactly what they would in passes of their own.
   bool shares_slots(const Tile& tile) const {
     const auto sees_some = [](SlotRange slots) { return slots.end > slots.begin; };
-    return tile.rows.size() >= wide_tokens && heads_.size % 32 == 0 &&
+    return tile.rows.size() > most_abreast && heads_.size % 32 == 0 &&
            std::ranges::all_of(tile.rows, sees_some, tile.seen);
   }
 

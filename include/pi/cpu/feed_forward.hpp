@@ -42,7 +42,7 @@ class FeedForward {
     together ? fire_together() : fire_listed();
     if (!neurons_.down_by_neuron) {
       multiply(workshop_, std::array{Product<Cpu>{neurons_.down, nullptr, y, mode}}, values_);
-    } else if (together && tokens >= wide_tokens && !skips_later_rows()) {
+    } else if (together && x_.is_wide()) {
       if (mode == Write::replace) y.matrix().setZero();
       multiply_transposed(workshop_, neurons_.down, values_, y);
     } else {

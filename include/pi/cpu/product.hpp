@@ -48,24 +48,30 @@ class Operand {
     if (storage_ || !matrix || !takes_int8(matrix)) return;
     storage_ = workshop.arena().take(Int8Rows::bytes(x_.rows(), x_.columns()));
     rounded_ = Int8Rows::in(storage_.get(), x_.rows(), x_.columns());
-    workshop.for_each_row(x_.rows(), [&](int token) {
-      for (int column = 0; column < x_.columns(); column += 16)
-        __builtin_prefetch(x_.data(token) + column, 0, 2);  // a GPU's is in no cache
-      matrix.kernels->common.quantize(x_.data(token), x_.columns(), rounded_.token(token));
-    });
+    workshop.run_ranges(
+        x_.rows(), std::clamp(4096 / x_.columns(), 1, 8), [&](int first, int count, Arena& /*scratch*/) {
+          const CommonKernels& kernels = matrix.kernels->common;
+          for (int token = first; token < first + count; ++token) {
+            for (int column = 0; column < x_.columns(); column += 16)
+              __builtin_prefetch(x_.data(token) + column, 0, 2);  // a GPU's is in no cache
+            kernels.quantize(x_.data(token), x_.columns(), rounded_.token(token));
+            if (abreast_int8_)
+              kernels.line_up_int8(rounded_.token(token), token, x_.rows(), x_.columns(), abreast_int8_.get());
+          }
+        });
   }
 
-  // For project().
+  // For project() and dot(), in place of round_for().
   void prepare_for(const Matrix<Cpu>& matrix, Workshop& workshop) {
-    round_for(matrix, workshop);
-    if (!matrix || wide_ || x_.rows() == 1) return;
+    if (!matrix) return;
     if (!goes_abreast(matrix)) wide_ = x_.rows() >= wide_tokens;
     Buffer& lined_up = takes_int8(matrix) ? abreast_int8_ : abreast_floats_;
-    if (lined_up || !goes_abreast(matrix)) return;
-    lined_up = workshop.arena().take(RowKernels::abreast_bytes(x_.rows(), x_.columns(), takes_int8(matrix)));
-    const CommonKernels& kernels = matrix.kernels->common;
-    if (takes_int8(matrix)) return kernels.line_up_int8(rounded_, x_.rows(), x_.columns(), lined_up.get());
-    kernels.line_up_floats({x_.data(), x_.stride()}, x_.rows(), x_.columns(), lined_up.get());
+    if (!lined_up && !wide_ && x_.rows() > 1 && goes_abreast(matrix)) {
+      lined_up = workshop.arena().take(RowKernels::abreast_bytes(x_.rows(), x_.columns(), takes_int8(matrix)));
+      if (!takes_int8(matrix))
+        matrix.kernels->common.line_up_floats({x_.data(), x_.stride()}, x_.rows(), x_.columns(), lined_up.get());
+    }
+    round_for(matrix, workshop);
   }
 
   // out[i] = rows[i] . x[token]

@@ -45,7 +45,10 @@ class GpuOperand {
       return launch(*neurons.gate.kernels,
                     {.targets = {gate_of(neurons, values), up_of(neurons, values)}, .count = 2, .paired = true});
     }
-    launch(*neurons.gate.kernels, {.targets = {gate_of(neurons, values)}, .count = 1, .selection = plain(selection)});
+    const bool lists_these = selection.columns() == 1 + neurons.count();  // for a part of them, it is only a mask
+    launch(*neurons.gate.kernels, {.targets = {gate_of(neurons, values)},
+                                   .count = 1,
+                                   .selection = lists_these ? plain(selection) : gpu::Lists()});
     if (selection) gpu::clear_unselected(plain(values), plain(selection), first, stream_);
     apply_up(neurons, {}, values);
   }

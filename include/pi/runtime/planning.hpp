@@ -49,7 +49,8 @@ inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, B
   if (wanted > positions) throw Error("the context cannot be {}: the model has only {} positions", wanted, positions);
   model.notices = model.inventory().notices;
   MemoryNeeds needs = needs_of(model.inventory(), options);
-  needs.taken = taken;
+  constexpr Bytes graphs = 256 << 10;  // for a matrix or an FFN: its nodes in all the graphs that a session keeps
+  needs.taken = taken + (model.on_gpu ? options.sessions * std::ssize(model.inventory().costs.groups) * graphs : 0);
   try {
     model.plan = plan_memory(needs, budget, wanted, /*context_may_shrink=*/options.context == 0);
   } catch (const Error& error) {

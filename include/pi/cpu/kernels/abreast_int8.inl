@@ -1,59 +1,45 @@
 // Quantised rows and 2 to 16 tokens, where arithmetic must keep up with memory.
 //
-// A stretch of a row, `lanes` runs long, is unpacked into registers and transposed so that each lane has a whole run.
+// A stretch of a row is unpacked into registers and transposed so that each lane has a whole run.
 // A token then costs eight byte products and a single conversion, and its operands come straight from the cache.
 
-inline constexpr int stretch_groups = lanes / 4;
-
-// One token's activations for a stretch. Lane 4u + q has run q * vector_runs + u, as transpose_words() leaves them.
+// One token's activations for a stretch. The runs are in the lanes where transpose_words() leaves them.
 struct TokenStretch {
   std::uint32_t words[2][4][lanes];  // [half, word]
   float scales[lanes], sums[3][lanes];
 };
 
-// Writes [stretches, tokens], with zeros beyond the last group.
-PI_TARGET inline void line_up(const Int8Rows& all, int tokens, int columns, std::byte* out) {
+// Writes one token's part of [stretches, tokens].
+PI_TARGET inline void line_up(const Int8Rows& x, int token, int tokens, int columns, std::byte* out) {
   const int groups = divide_up(columns, Int8Rows::group_size);
-  auto* to = reinterpret_cast<TokenStretch*>(out);
-  for (int first = 0; first < groups; first += stretch_groups) {
-    for (int token = 0; token < tokens; ++token, ++to) {
-      const Int8Rows x = all.token(token);
-      const int present = groups - first;
+  auto* to = reinterpret_cast<TokenStretch*>(out) + token;
+  for (int first = 0; first < groups; first += stretch_groups, to += tokens) {
 #pragma GCC unroll 2
-      for (int half = 0; half < 2; ++half) {
-        Ints words[4] = {};
+    for (int half = 0; half < 2; ++half) {
+      Ints words[4];
 #pragma GCC unroll 4
-        for (int q = 0; q < 4; ++q) {
-          const int run = q * vector_runs;
-          if (run / 4 < present) words[q] = load_bytes(x.values + Int8Rows::value_index(4 * first + run) + 64 * half);
-        }
-        transpose_words(words);
+      for (int q = 0; q < 4; ++q)
+        words[q] = load_bytes(x.values + Int8Rows::value_index(4 * first + q * vector_runs) + 64 * half);
+      transpose_words(words);
 #pragma GCC unroll 4
-        for (int word = 0; word < 4; ++word) store_bytes(to->words[half][word], words[word]);
-      }
-      for (int i = 0; i < 4; ++i) {
-        Quad quads[stretch_groups] = {};
-        for (int group = 0; group < std::min(present, stretch_groups); ++group)
-          quads[group] = load_quad((i == 3 ? x.scales : x.sums[i]) + 4 * (first + group));
-        store(i == 3 ? to->scales : to->sums[i], by_lane(quads));
-      }
+      for (int word = 0; word < 4; ++word) store_bytes(to->words[half][word], words[word]);
     }
+    store(to->scales, in_lane_order(load(x.scales + 4 * first)));
+    for (int i = 0; i < 3; ++i) store(to->sums[i], in_lane_order(load(x.sums[i] + 4 * first)));
   }
 }
 
 template <class Q>
 class WeightStretch {
  public:
-  // The stretch that starts with group `first`. Past the row's end it repeats the last span, as dot_int8() does.
-  PI_INLINE WeightStretch(const std::byte* row, std::ptrdiff_t first, std::ptrdiff_t last_span) {
-    constexpr int span_groups = span_size<Q> / Int8Rows::group_size;
+  // The stretch that starts with group `first`. Past the row's end it repeats the last span, which meets zeros.
+  PI_INLINE WeightStretch(const std::byte* row, std::size_t first, std::size_t last_span) {
     Quad scales[R::parts][stretch_groups], offsets[R::parts][stretch_groups];
 #pragma GCC unroll 4
     for (int q = 0; q < 4; ++q) {
       const int index = q * vector_runs / 4, run = q * vector_runs % 4;
-      const int group = static_cast<int>((stretch_groups < span_groups ? first : index) % span_groups);
-      const auto* span =
-          block_at<Q>(row + std::min((first / span_groups + index / span_groups) * span_bytes<Q>, last_span), 0);
+      const auto [offset, group] = StretchGroup<Q>(first, index, last_span);
+      const auto* span = block_at<Q>(row + offset, 0);
 #pragma GCC unroll 2
       for (int half = 0; half < 2; ++half) {
         words_[half][q] = R::codes(span, group, half, run);
@@ -65,7 +51,8 @@ class WeightStretch {
     transpose_words(words_[0]), transpose_words(words_[1]);
 #pragma GCC unroll 2
     for (int part = 0; part < R::parts; ++part)
-      scales_[part] = by_lane(scales[part]), minimums_[part] = by_lane(offsets[part]) * splat(-R::bias);
+      scales_[part] = in_lane_order(joined(scales[part])),
+      minimums_[part] = in_lane_order(joined(offsets[part])) * splat(-R::bias);
   }
 
   PI_INLINE Floats add_products(const TokenStretch& x, Floats totals) const {
@@ -114,7 +101,8 @@ PI_TARGET void abreast_int8(RowList rows, int columns, const std::byte* lined_up
       }
     }
     for (int r = 0; r < height; ++r) {
-      for (int token = 0; token < tokens; ++token) out[token][band + r] = sum(load(totals[r * tokens + token]));
+      for (int token = 0; token < tokens; ++token)
+        out[token][band + r] = sum(in_run_order(load(totals[r * tokens + token])));
     }
   }
 }

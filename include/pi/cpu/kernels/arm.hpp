@@ -57,10 +57,10 @@ Ints shift_units(Ints units, int run, int right) {
 
 inline Floats load(const float* at) { return vreinterpretq_f32_s32(load_bytes(at)); }
 inline void store(float* at, Floats values) { store_bytes(at, vreinterpretq_s32_f32(values)); }
-inline Quad fma_quad(Quad a, Quad b, Quad c) { return fma(a, b, c); }
-inline Floats spread(Quad values) { return values; }
 inline Floats spread_runs(Quad values, int run) { return splat(values[run]); }
-inline Floats by_lane(const Quad (&runs)[1]) { return runs[0]; }
+inline Floats joined(const Quad (&quads)[1]) { return quads[0]; }
+inline Floats in_lane_order(Floats runs) { return runs; }
+inline Floats in_run_order(Floats values) { return values; }
 
 inline void transpose_words(Ints (&v)[4]) {
   Quad in[4], out[4];

@@ -92,11 +92,6 @@ PI_INLINE Ints shift_units(Ints units, int run, int right) {
                   : _mm256_srlv_epi64(units, _mm256_setr_epi64x(even, even, odd, odd));
 }
 
-// Gives each lane of a folded sum the value for its run.
-PI_INLINE Floats spread(Quad values) {
-  return _mm256_permutevar8x32_ps(_mm256_castps128_ps256(values), _mm256_setr_epi32(0, 0, 2, 2, 1, 1, 3, 3));
-}
-
 // Gives each lane of the codes from `run` on the value for its run.
 PI_INLINE Floats spread_runs(Quad values, int run) {
   const Ints runs = _mm256_setr_epi32(run, run, run, run, run + 1, run + 1, run + 1, run + 1);
@@ -111,9 +106,14 @@ PI_INLINE void transpose_words(Ints (&v)[4]) {
   v[2] = _mm256_unpacklo_epi64(c, d), v[3] = _mm256_unpackhi_epi64(c, d);
 }
 
-// A value for each run, in the lanes where transpose_words() leaves those runs.
-PI_INLINE Floats by_lane(const Quad (&runs)[2]) {
-  return _mm256_permutevar8x32_ps(_mm256_set_m128(runs[1], runs[0]), _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+PI_INLINE Floats joined(const Quad (&quads)[2]) { return _mm256_set_m128(quads[1], quads[0]); }
+
+// Moves a value for each run to the lane where transpose_words() and fold() leave that run, and back.
+PI_INLINE Floats in_lane_order(Floats runs) {
+  return _mm256_permutevar8x32_ps(runs, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+}
+PI_INLINE Floats in_run_order(Floats values) {
+  return _mm256_permutevar8x32_ps(values, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
 // Sums of products of codes and activations, four to a lane and step. Small ones stay in 16 bits until the end.
@@ -122,8 +122,11 @@ struct ShortSum {
     return _mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, x));
   }
   PI_INLINE static Ints end(Ints sums) { return _mm256_madd_epi16(sums, _mm256_set1_epi16(1)); }
-  PI_INLINE static Ints fold(const Ints (&sums)[2]) {
-    return end(_mm256_add_epi16(_mm256_unpacklo_epi64(sums[0], sums[1]), _mm256_unpackhi_epi64(sums[0], sums[1])));
+
+  // The sum of each unit of four vectors.
+  PI_INLINE static Ints fold(const Ints (&v)[4]) { return _mm256_hadd_epi32(halved(v[0], v[1]), halved(v[2], v[3])); }
+  PI_INLINE static Ints halved(Ints a, Ints b) {
+    return end(_mm256_add_epi16(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)));
   }
 };
 
@@ -135,8 +138,8 @@ struct LongSum {
     return _mm256_add_epi32(sums, ShortSum::end(_mm256_maddubs_epi16(codes, x)));
   }
   PI_INLINE static Ints end(Ints sums) { return sums; }
-  PI_INLINE static Ints fold(const Ints (&sums)[2]) {
-    return _mm256_add_epi32(_mm256_unpacklo_epi64(sums[0], sums[1]), _mm256_unpackhi_epi64(sums[0], sums[1]));
+  PI_INLINE static Ints fold(const Ints (&v)[4]) {
+    return _mm256_hadd_epi32(_mm256_hadd_epi32(v[0], v[1]), _mm256_hadd_epi32(v[2], v[3]));
   }
 };
 

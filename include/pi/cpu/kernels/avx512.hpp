@@ -87,13 +87,11 @@ PI_INLINE Ints shift_units(Ints units, int /*run*/, int right) {
   return _mm512_rorv_epi64(units, bits + right);
 }
 
-// Gives each lane of a folded sum the value for its run.
-PI_INLINE Floats spread(Quad values) {
+// Gives each lane of the codes the value for its run.
+PI_INLINE Floats spread_runs(Quad values, int /*run*/) {
   const Ints runs = _mm512_setr_epi32(0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3);
   return _mm512_permutexvar_ps(runs, _mm512_castps128_ps512(values));
 }
-
-PI_INLINE Floats spread_runs(Quad values, int /*run*/) { return spread(values); }
 
 // Within each unit, word j of vector i changes places with word i of vector j.
 PI_INLINE void transpose_words(Ints (&v)[4]) {
@@ -103,18 +101,28 @@ PI_INLINE void transpose_words(Ints (&v)[4]) {
   v[2] = _mm512_unpacklo_epi64(c, d), v[3] = _mm512_unpackhi_epi64(c, d);
 }
 
-// A value for each run, in the lanes where transpose_words() leaves those runs.
-PI_INLINE Floats by_lane(const Quad (&runs)[4]) {
-  const Ints order = _mm512_setr_epi32(0, 4, 16, 20, 1, 5, 17, 21, 2, 6, 18, 22, 3, 7, 19, 23);
-  return _mm512_permutex2var_ps(_mm512_castps256_ps512(_mm256_set_m128(runs[1], runs[0])), order,
-                                _mm512_castps256_ps512(_mm256_set_m128(runs[3], runs[2])));
+PI_INLINE Floats joined(const Quad (&quads)[4]) {
+  return _mm512_insertf32x8(_mm512_castps256_ps512(_mm256_set_m128(quads[1], quads[0])),
+                            _mm256_set_m128(quads[3], quads[2]), 1);
 }
+
+// Moves a value for each run to the lane where transpose_words() and fold() leave that run, and back.
+PI_INLINE Floats in_lane_order(Floats runs) {
+  return _mm512_permutexvar_ps(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), runs);
+}
+PI_INLINE Floats in_run_order(Floats values) { return in_lane_order(values); }
 
 // Sums of products of codes and activations, four to a lane and step.
 struct LongSum {
   PI_INLINE static Ints step(Ints sums, Ints codes, Ints x) { return _mm512_dpbusd_epi32(sums, codes, x); }
   PI_INLINE static Ints end(Ints sums) { return sums; }
-  PI_INLINE static Ints fold(const Ints (&sums)[1]) { return sums[0]; }
+
+  // The sum of each unit of four vectors.
+  PI_INLINE static Ints fold(const Ints (&v)[4]) {
+    const Ints a = _mm512_add_epi32(_mm512_unpacklo_epi32(v[0], v[1]), _mm512_unpackhi_epi32(v[0], v[1])),
+               b = _mm512_add_epi32(_mm512_unpacklo_epi32(v[2], v[3]), _mm512_unpackhi_epi32(v[2], v[3]));
+    return _mm512_add_epi32(_mm512_unpacklo_epi64(a, b), _mm512_unpackhi_epi64(a, b));
+  }
 };
 
 template <int Top, int Steps>

@@ -1,59 +1,73 @@
 // The product of quantised rows and one token's 8-bit activations, which is where generation spends its time.
+//
+// A row is taken in stretches of `lanes` runs, and each lane sums one run of each. abreast_int8() does the same
+// arithmetic in the same order, so a token's products do not depend, by a single bit, on how many share its pass.
 
-struct RowSums {
-  Floats products = {};
-  Quad offsets = {};
+inline constexpr int stretch_groups = lanes / 4;
+
+// Where the index-th group of the stretch from group `first` on is. The last span is moved back to end with the row.
+template <class Q>
+struct StretchGroup {
+  static constexpr int span_groups = span_size<Q> / Int8Rows::group_size;
+
+  [[gnu::always_inline]] StretchGroup(std::size_t first, int index, std::size_t last_span)
+      : offset(std::min((first / span_groups + index / span_groups) * span_bytes<Q>, last_span)),
+        group(static_cast<int>((stretch_groups < span_groups ? first : index) % span_groups)) {}
+
+  std::size_t offset;  // of its span, in bytes
+  int group;           // within that
 };
 
-// Adds the products of one group of a span's weights, and group `position` of x.
 template <class Q>
-PI_INLINE void dot_group(const typename Q::Block* span, int group, const Int8Rows& x, std::ptrdiff_t position,
-                         RowSums& sums) {
+PI_INLINE Floats add_stretch(const std::byte* row, const std::byte* next, std::size_t first, std::size_t groups,
+                             std::size_t last_span, const Int8Rows& x, Floats totals) {
   using R = Reader<Q>;
-  constexpr int vectors = 4 / vector_runs, halves = 2 / R::parts;
-  using Sum = ByteSum<R::top, halves * vectors>;
-  const std::int8_t* values = x.values + Int8Rows::group_size * position;
-#pragma GCC unroll 2
-  for (int part = 0; part < R::parts; ++part) {
-    Ints whole[vectors] = {};
+  using Sum = ByteSum<R::top, 4 / R::parts>;
+  Ints whole[R::parts][4] = {};
+  Quad scales[R::parts][stretch_groups] = {}, offsets[R::parts][stretch_groups] = {};
+#pragma GCC unroll 4
+  for (int index = 0; index < stretch_groups; ++index) {
+    const auto [offset, group] = StretchGroup<Q>(first, index, last_span);
+    if (index > 0 && group == 0 && first + index >= groups) break;
+    if (group == 0) prefetch<span_bytes<Q>>(next + offset);
+    const auto* span = block_at<Q>(row + offset, 0);
+    const std::int8_t* values = x.values + Int8Rows::group_size * (first + index);
 #pragma GCC unroll 8
-    for (int i = 0; i < halves * vectors; ++i) {
-      const int half = part + i / vectors, run = i % vectors * vector_runs;
-      whole[i % vectors] =
-          Sum::step(whole[i % vectors], R::codes(span, group, half, run), load_bytes(values + 64 * half + 16 * run));
+    for (int i = 0; i < 8 / vector_runs; ++i) {
+      const int half = i % 2, run = i / 2 * vector_runs;
+      Ints& sums = whole[half % R::parts][(4 * index + run) / vector_runs];
+      sums = Sum::step(sums, R::codes(span, group, half, run), load_bytes(values + 64 * half + 16 * run));
     }
-    const Factors factors = R::factors(span, group, part);
-    const Floats scales = spread(factors.scales * load_quad(x.scales + 4 * position));
-    sums.products = fma(to_floats(Sum::fold(whole)), scales, sums.products);
-    if constexpr (R::bias != 0) {
-      sums.offsets = fma_quad(factors.offsets, load_quad(x.sums_of(R::parts, part) + 4 * position), sums.offsets);
+#pragma GCC unroll 2
+    for (int part = 0; part < R::parts; ++part) {
+      const Factors factors = R::factors(span, group, part);
+      scales[part][index] = factors.scales, offsets[part][index] = factors.offsets;
     }
   }
+#pragma GCC unroll 2
+  for (int part = 0; part < R::parts; ++part) {
+    if constexpr (R::bias != 0)
+      totals = fma(joined(offsets[part]) * splat(-R::bias), load(x.sums_of(R::parts, part) + 4 * first), totals);
+    totals =
+        fma(in_run_order(to_floats(Sum::fold(whole[part]))), joined(scales[part]) * load(x.scales + 4 * first), totals);
+  }
+  return totals;
 }
 
-// Takes a row from each half of the list at once. The two share the loads of x, and each half is still read in order.
+// Takes a row from each half of the list at once: two streams, each still read in order.
 template <class Q>
 PI_TARGET void dot_int8(RowList rows, int columns, const Int8Rows& activations, float* out) {
-  constexpr int groups = span_size<Q> / Int8Rows::group_size;
-  const Prefetcher prefetcher(rows, format_of<Q>.bytes(columns));
+  const std::size_t row_bytes = format_of<Q>.bytes(columns), groups = divide_up(columns, Int8Rows::group_size);
+  const Prefetcher prefetcher(rows, row_bytes);
   const Int8Rows x = activations;
-  const std::ptrdiff_t spans = divide_up(columns, span_size<Q>), last = format_of<Q>.bytes(columns) - span_bytes<Q>;
-  for (std::size_t first = 0, second = rows.size() / 2; second < rows.size(); ++first, ++second) {
-    const std::byte *row[] = {rows[first], rows[second]}, *next[] = {prefetcher.after(first), prefetcher.after(second)};
-    RowSums sums[2];
-    for (std::ptrdiff_t span = 0; span < spans; ++span) {
-      const std::ptrdiff_t at = Q::block_size == 32 ? std::min(span * span_bytes<Q>, last) : span * span_bytes<Q>;
+  for (std::size_t one = 0, other = rows.size() / 2; other < rows.size(); ++one, ++other) {
+    const std::byte *row[] = {rows[one], rows[other]}, *next[] = {prefetcher.after(one), prefetcher.after(other)};
+    Floats totals[2] = {};
+    for (std::size_t first = 0; first < groups; first += stretch_groups) {
 #pragma GCC unroll 2
-      for (int r = 0; r < 2; ++r) {
-        prefetch<span_bytes<Q>>(next[r] + at);
-#pragma GCC unroll 2
-        for (int group = 0; group < groups; ++group) {
-          dot_group<Q>(block_at<Q>(row[r] + at, 0), group, x, groups * span + group, sums[r]);
-        }
-      }
+      for (int r = 0; r < 2; ++r)
+        totals[r] = add_stretch<Q>(row[r], next[r], first, groups, row_bytes - span_bytes<Q>, x, totals[r]);
     }
-    const Floats share = splat(-Reader<Q>::bias / vector_runs);  // spread() gives each run this many lanes
-    out[first] = sum(fma(spread(sums[0].offsets), share, sums[0].products));
-    out[second] = sum(fma(spread(sums[1].offsets), share, sums[1].products));
+    out[one] = sum(totals[0]), out[other] = sum(totals[1]);
   }
 }

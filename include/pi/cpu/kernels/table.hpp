@@ -29,6 +29,7 @@ inline constexpr int most_abreast = 16;
 // or more.
 struct Int8Rows {
   static constexpr int group_size = 128;
+  static constexpr int padding = 16;  // zeros follow a row, up to a multiple of this many blocks
 
   std::int8_t* values = nullptr;  // [tokens, 32 * stride]
   float* scales = nullptr;        // [tokens, stride]
@@ -55,12 +56,11 @@ struct Int8Rows {
   // For weights whose runs of 32 have one part or two.
   const float* sums_of(int parts, int part) const { return sums[parts - 1 + part]; }
 
-  // Zeroes one token's last group, if its blocks will not fill it.
+  // Zeroes one token's last group, if its blocks will not fill it, and the padding.
   void clear_tail(int blocks) const {
-    if (blocks % 4 == 0) return;
-    const int first = blocks / 4 * 4;
-    std::fill_n(values + value_index(first), group_size, 0);
-    for (float* each : {scales, sums[0], sums[1], sums[2]}) std::fill_n(each + first, 4, 0.0F);
+    const int first = blocks / 4 * 4, count = round_up(blocks, padding) - first;
+    std::fill_n(values + value_index(first), 32 * count, 0);
+    for (float* each : {scales, sums[0], sums[1], sums[2]}) std::fill_n(each + first, count, 0.0F);
   }
 
   void set_factors(int position, float scale, float first_half, float second_half) const {
@@ -71,7 +71,7 @@ struct Int8Rows {
   }
 
   // An odd number of groups, so that tokens fall in different cache sets.
-  static std::ptrdiff_t stride_of(int columns) { return 4 * (divide_up(columns, group_size) | 1); }
+  static std::ptrdiff_t stride_of(int columns) { return round_up(divide_up(columns, 32), padding) + 4; }
 
   // Where a row's block is kept, and where the first half of the block kept there is.
   static int position(int block, int blocks) { return block < blocks / 4 * 4 ? block : block + (-blocks & 3); }
@@ -98,8 +98,8 @@ struct CommonKernels {
   void (*multiply_add)(Strided<const float> a, Strided<const float> b, Strided<float> c, int tokens, int depth,
                        int width);
 
-  // Arrange a few tokens for RowKernels::abreast, in abreast_bytes().
-  void (*line_up_int8)(const Int8Rows& x, int tokens, int columns, std::byte* out) = nullptr;
+  // Arrange a few tokens for RowKernels::abreast, in abreast_bytes(): one of them in 8 bits, or all as floats.
+  void (*line_up_int8)(const Int8Rows& x, int token, int tokens, int columns, std::byte* out) = nullptr;
   void (*line_up_floats)(Strided<const float> x, int tokens, int columns, std::byte* out) = nullptr;
 };
 

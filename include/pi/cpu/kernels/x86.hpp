@@ -22,8 +22,6 @@ PI_TARGET inline __m128i load_8(const void* at) { return _mm_loadl_epi64(static_
 PI_TARGET inline __m128i load_16(const void* at) { return _mm_loadu_si128(static_cast<const __m128i*>(at)); }
 PI_TARGET inline __m256i load_32(const void* at) { return _mm256_loadu_si256(static_cast<const __m256i*>(at)); }
 
-PI_TARGET inline Quad fma_quad(Quad a, Quad b, Quad c) { return _mm_fmadd_ps(a, b, c); }
-
 // The table's bytes at these indices, or zero for an index of 128.
 PI_TARGET inline Words pick_bytes(Words table, Words indices) {
   return reinterpret_cast<Words>(

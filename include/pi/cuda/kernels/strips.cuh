@@ -12,9 +12,9 @@ namespace pi::detail::gpu {
 inline constexpr int strip_rows = 16, strip_warps = 8, strip_tokens = 32;
 
 // A warp takes four runs at a time. Past the rows' end it repeats the last, which meets zeros.
-template <class Q>
+template <class Q, int Teams>
 __device__ inline void multiply_strip(const Weights& weights, int first_row, const Rows<Half>& x,
-                                      float (&sums)[strip_tokens / 8][4]) {
+                                      float (&sums)[Teams][4]) {
   constexpr int in_flight = sizeof(RawRun<Q>) <= 16 ? 4 : sizeof(RawRun<Q>) <= 32 ? 2 : 1, step = 4 * strip_warps;
   const int line = threadIdx.x / 4, runs = weights.columns / run_width<Q>;
   const std::byte* rows[] = {weights[min(first_row + line, weights.rows - 1)],
@@ -33,8 +33,8 @@ __device__ inline void multiply_strip(const Weights& weights, int first_row, con
       const Words upper = eight_halves<Q>(raw[turn][0], run, eighth),
                   lower = eight_halves<Q>(raw[turn][1], run, eighth);
 #pragma unroll
-      for (int team = 0; team < strip_tokens / 8; ++team) {
-        if (8 * team >= x.rows) break;
+      for (int team = 0; team < Teams; ++team) {
+        if (team > 0 && 8 * team >= x.rows) break;
         const int token = 8 * team + line;
         const Words right =
             wanted < runs && token < x.rows ? read_words(x[token] + run * run_width<Q>, eighth) : Words{};
@@ -45,11 +45,11 @@ __device__ inline void multiply_strip(const Weights& weights, int first_row, con
   }
 }
 
-// Grid: strips, targets.
-template <class Q>
+// Grid: strips, targets. Tokens come in up to `Teams` teams of eight.
+template <class Q, int Teams>
 __global__ void __launch_bounds__(strip_warps* warp_size, 3)
     multiply_strips_kernel(const __grid_constant__ TileProduct product) {
-  __shared__ float parts[strip_warps][strip_tokens][strip_rows + 4];  // padded against bank conflicts
+  __shared__ float parts[strip_warps][8 * Teams][strip_rows + 4];  // padded against bank conflicts
   const Target& target = product.targets[blockIdx.y];
   const int first_row = blockIdx.x * strip_rows, thread = threadIdx.y * warp_size + threadIdx.x;
   const int row = first_row + thread % strip_rows, tokens = product.x.values.rows;
@@ -58,10 +58,10 @@ __global__ void __launch_bounds__(strip_warps* warp_size, 3)
   take_turn();
   if (first_row >= target.weights.rows) return;
 
-  float sums[strip_tokens / 8][4] = {};
-  multiply_strip<Q>(target.weights, first_row, product.x.values, sums);
+  float sums[Teams][4] = {};
+  multiply_strip<Q, Teams>(target.weights, first_row, product.x.values, sums);
 #pragma unroll
-  for (int i = 0; i < strip_tokens / 2; ++i)
+  for (int i = 0; i < 4 * Teams; ++i)
     parts[threadIdx.y][i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2][threadIdx.x / 4 + i / 2 % 2 * 8] = sums[i / 4][i % 4];
   __syncthreads();
   if (row >= target.weights.rows) return;
@@ -71,6 +71,13 @@ __global__ void __launch_bounds__(strip_warps* warp_size, 3)
     for (const auto& part : parts) total += part[token][thread % strip_rows];
     finisher.write(token, total * product.x.scales[token], finisher.factor(token));
   }
+}
+
+template <class Q>
+void multiply_strips(const TileProduct& product, int outputs, Stream stream) {
+  const dim3 grid(pieces(outputs, strip_rows), product.count), block(warp_size, strip_warps);
+  if (product.x.values.rows <= 8) return enqueue<multiply_strips_kernel<Q, 1>>(grid, block, stream, product);
+  enqueue<multiply_strips_kernel<Q, strip_tokens / 8>>(grid, block, stream, product);
 }
 
 }  // namespace pi::detail::gpu

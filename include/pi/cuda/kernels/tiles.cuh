@@ -156,10 +156,7 @@ void multiply_tiles(const TileProduct& product, Stream stream) {
   constexpr int shared_bytes = 2 * sizeof(TileStage);
   int outputs = 0;
   for (int i = 0; i < product.count; ++i) outputs = std::max(outputs, product.targets[i].out.columns);
-  if (!product.by_neuron && product.x.values.rows <= strip_tokens) {
-    return enqueue<multiply_strips_kernel<Q>>(dim3(pieces(outputs, strip_rows), product.count),
-                                              dim3(warp_size, strip_warps), stream, product);
-  }
+  if (!product.by_neuron && product.x.values.rows <= strip_tokens) return multiply_strips<Q>(product, outputs, stream);
   const dim3 grid(pieces(product.x.values.rows, tile_side), pieces(outputs, tile_side), product.count);
   if (product.by_neuron)
     return enqueue<multiply_tiles_kernel<Q, true>, shared_bytes>(grid, tile_threads, stream, product);
