@@ -60,7 +60,10 @@ class Connection {
       const std::size_t end = std::min(received_.find("\n\r\n", searched), received_.find("\n\n", searched));
       if (std::min(end, received_.size()) > longest_head)
         throw ApiError({431, "headers_too_large"}, "the headers have more than {} bytes", longest_head);
-      if (end != std::string::npos) return std::span(received_).first(end + 1);
+      if (end != std::string::npos) {
+        if (received_[end + 1] == '\n') throw ApiError({400, "invalid_http"}, "lines must end in CR LF");
+        return std::span(received_).first(end + 1);
+      }
       searched = std::max<std::size_t>(received_.size(), 2) - 2;
       if (!receive()) throw unfinished();
     }
