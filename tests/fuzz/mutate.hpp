@@ -14,7 +14,7 @@ namespace pi::test::fuzz {
 inline std::string mutated(std::string bytes, std::uint32_t seed) {
   constexpr auto numbers = std::to_array<std::int64_t>(
       {0, 1, 2, 3, 7, 8, 16, 32, 255, 4096, 65536, 1 << 20, 1 << 24, INT32_MAX, UINT32_MAX, 1LL << 40, INT64_MAX, -1});
-  constexpr std::array values{"null", "true", "false", "[]", "{}", "\"\"", "\"a\\nb\"", "[0]", "0.5", "1e39", "1e-50"};
+  constexpr std::array values{"null", "true", "false", "[]", "{}", "\"\"", R"("a\nb")", "[0]", "0.5", "1e39", "1e-50"};
   constexpr std::string_view digits = "0123456789.";
   if (bytes.empty()) return "0";
   std::minstd_rand random(seed * 2654435761U);

@@ -105,7 +105,7 @@ TEST_CASE_FIXTURE(TorchFiles, "a view stays within its storage, and a small file
   CHECK_REFUSED(view(0, std::vector(9, 1), std::vector(9, 1)), "impossible shape");
   CHECK_REFUSED(view(0, {1 << 20, 1 << 20}, {0, 0}), "twice the file's size");
   CHECK_REFUSED(read_pickle(pickled_tensor("FloatStorage", "1", 0, {1}, {1})), "has no storage");
-  CHECK_REFUSED(read_pickle(std::string(detail::Pickle::most_steps + 1, '(')), "more than 2097152 steps");
+  CHECK_REFUSED(read_pickle(std::string(detail::limits::pickle_steps.most + 1, '(')), "524289 steps");
   CHECK_REFUSED(read_pickle('N' + std::string(200'000, '\x85')), "neither a tensor");  // nested that deep
 }
 

@@ -145,6 +145,7 @@ TEST_CASE("a template's values, output and time are bounded") {
   CHECK_REFUSED(in_loop("{% set ns.a = ns.a.replace('a', ns.a) %}"), "past 64 MiB");
   CHECK_REFUSED(in_loop("{{ ns.a * 10 ** 12 }}"), "past 64 MiB");
   CHECK_REFUSED(in_loop("{{ ns.a }}"), "past 64 MiB");
+  const detail::jinja::Budget budget(1 << 20);
   CHECK_REFUSED(in_loop("{% for j in range(100000) %}{% endfor %}"), "has not finished");
 }
 

@@ -98,4 +98,10 @@ inline Bytes stored_size(const StoredType& type, std::span<const std::int64_t> e
   return count / type.block_size * type.block_bytes;
 }
 
+// Tensors that shared their bytes could each be copied or converted, and so make a small file fill any memory.
+inline void take_room(std::size_t& room, std::size_t size, const std::string& what) {
+  if (size > room) throw Error("{} shares its bytes with others; the file is damaged", what);
+  room -= size;
+}
+
 }  // namespace pi::detail::inline PI_ISA

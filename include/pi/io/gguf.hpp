@@ -17,23 +17,41 @@ namespace pi::detail::inline PI_ISA {
 
 enum class GgufValue : std::uint8_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
 
+inline bool is_gguf(std::uint32_t type, GgufValue kind) { return type == static_cast<std::uint32_t>(kind); }
+
 inline constexpr std::uint32_t gguf_default_alignment = 32;
 
 class GgufCursor : public ByteCursor {
  public:
   using ByteCursor::ByteCursor;
 
-  // A count of entries. The largest vocabularies have about 500,000 merges.
-  std::uint64_t count() {
-    const auto count = read<std::uint64_t>();
-    if (count > entries_left_) throw Error("{}: the header claims {} entries; it is damaged", path().string(), count);
-    entries_left_ -= count;
-    return count;
+  // Of entries or bytes.
+  std::uint64_t count(const Limit& limit) { return limit.check(read<std::uint64_t>(), path().native()); }
+
+  std::string_view string(const Limit& limit) {
+    const std::string_view text = take(count(limit));
+    limits::gguf_header.check(offset(), path().native());
+    return text;
   }
 
-  std::string string() { return std::string(take(read<std::uint64_t>())); }
+  // Checks a list and moves past it, without taking memory.
+  void skip_list(int depth = 0) {
+    if (depth == 4) throw Error("{}: the header nests arrays too deeply; it is damaged", path().string());
+    const auto type = read<std::uint32_t>();
+    auto left = count(limits::gguf_list);
+    for (limits::gguf_values.check(listed_ += left, path().native()); left > 0; --left) {
+      if (is_gguf(type, GgufValue::array)) {
+        skip_list(depth + 1);
+      } else if (is_gguf(type, GgufValue::string)) {
+        string(limits::gguf_string);
+      } else {
+        value(type);
+      }
+    }
+  }
 
-  nlohmann::json value(std::uint32_t type, int depth = 0) {
+  // A list must have been through skip_list().
+  nlohmann::json value(std::uint32_t type) {
     switch (static_cast<GgufValue>(std::min(type, 255U))) {
       case GgufValue::u8: return read<std::uint8_t>();
       case GgufValue::i8: return read<std::int8_t>();
@@ -46,22 +64,21 @@ class GgufCursor : public ByteCursor {
       case GgufValue::f32: return read<float>();
       case GgufValue::f64: return read<double>();
       case GgufValue::boolean: return read<std::uint8_t>() != 0;
-      case GgufValue::string: return string();
-      case GgufValue::array: return array(depth);
+      case GgufValue::string: return std::string(string(limits::gguf_string));
+      case GgufValue::array: return list();
     }
     throw Error("{}: the header has a value of unknown type {}; it is damaged", path().string(), type);
   }
 
  private:
-  nlohmann::json array(int depth) {
-    if (depth == 4) throw Error("{}: the header nests arrays too deeply; it is damaged", path().string());
+  nlohmann::json list() {
     const auto type = read<std::uint32_t>();
     auto items = nlohmann::json::array();
-    for (auto left = count(); left > 0; --left) items.push_back(value(type, depth + 1));
+    for (auto left = read<std::uint64_t>(); left > 0; --left) items.push_back(value(type));
     return items;
   }
 
-  std::uint64_t entries_left_ = 1U << 22;
+  std::uint64_t listed_ = 0;
 };
 
 inline Container read_gguf_signature(GgufCursor& cursor, const std::string& path) {
@@ -85,15 +102,22 @@ inline Checkpoint read_gguf(const std::filesystem::path& path) {
   Checkpoint checkpoint{
       detail::read_gguf_signature(cursor, path.string()), Metadata(path.string()), {}, {file}, {}, path};
 
-  const auto tensor_count = cursor.count();
-  for (auto left = cursor.count(); left > 0; --left) {
-    const std::string key = cursor.string();
-    checkpoint.metadata.set(key, cursor.value(cursor.read<std::uint32_t>()));
+  const auto tensor_count = cursor.count(detail::limits::tensors);
+  std::vector<std::pair<std::string, std::uint64_t>> lists;  // built last, since they are most of a header's memory
+  for (auto left = cursor.count(detail::limits::gguf_keys); left > 0; --left) {
+    const std::string key(cursor.string(detail::limits::name));
+    const std::size_t start = cursor.offset();
+    if (const auto type = cursor.read<std::uint32_t>(); detail::is_gguf(type, detail::GgufValue::array)) {
+      lists.emplace_back(key, start);
+      cursor.skip_list();
+    } else {
+      checkpoint.metadata.set(key, cursor.value(type));
+    }
   }
 
   std::vector<std::pair<std::string, std::uint64_t>> offsets;
   for (auto left = tensor_count; left > 0; --left) {
-    const std::string name = cursor.string();
+    const std::string name(cursor.string(detail::limits::name));
     const auto [entry, fresh] = checkpoint.tensors.try_emplace(name);
     if (!fresh) throw Error("{}: the tensor {:?} appears twice", path.string(), name);
     const auto rank = cursor.read<std::uint32_t>();
@@ -106,7 +130,7 @@ inline Checkpoint read_gguf(const std::filesystem::path& path) {
   const auto alignment = checkpoint.metadata.get("general.alignment", detail::gguf_default_alignment);
   if (alignment == 0 || alignment % 8 != 0) throw Error("{}: general.alignment is {}", path.string(), alignment);
   const auto data = file->bytes().subspan(std::min(detail::round_up(cursor.offset(), alignment), file->bytes().size()));
-  for (const auto& [name, offset] : offsets) {
+  for (std::size_t room = data.size(); const auto& [name, offset] : offsets) {
     StoredTensor& tensor = checkpoint.tensors.at(name);
     const std::string what = fmt::format("{}: the tensor {:?}", path.string(), name);
     if (offset % alignment != 0) throw Error("{} is not aligned; the file is damaged", what);
@@ -115,7 +139,12 @@ inline Checkpoint read_gguf(const std::filesystem::path& path) {
       const auto size = static_cast<std::size_t>(detail::stored_size(*type, tensor.extents, what));
       if (size > tensor.bytes.size()) detail::refuse_cut_off(path, fmt::format("the tensor {:?} does", name));
       tensor.bytes = tensor.bytes.first(size);
+      detail::take_room(room, size, what);
     }
+  }
+  for (const auto& [key, start] : lists) {
+    cursor.seek(start);
+    checkpoint.metadata.set(key, cursor.value(cursor.read<std::uint32_t>()));
   }
   return checkpoint;
 }

@@ -16,6 +16,7 @@ inline void add_gguf_part(Checkpoint& whole, const Checkpoint& part) {
     if (!whole.tensors.emplace(name, tensor).second)
       throw Error("{}: the tensor {:?} is in an earlier part too", part.path.string(), name);
   }
+  limits::tensors.check(whole.tensors.size(), part.path.native());
   whole.files.push_back(part.files.front());
 }
 

@@ -63,11 +63,12 @@ inline std::vector<double> numbers_of(const StoredTensor& tensor) {
 inline std::vector<double> read_firing_counts(const std::filesystem::path& file, int neurons) {
   const Checkpoint archive = read_pytorch(file);
   if (!archive.tensors.contains("")) throw Error("{}: expected a bare tensor, not a dictionary", file.string());
-  std::vector<double> counts = numbers_of(archive.tensors.at(""));
-  if (std::ssize(counts) != neurons) {
-    throw Error("{}: {} counts for a layer of {} neurons, so this folder is another model's", file.string(),
-                counts.size(), neurons);
+  const StoredTensor& tensor = archive.tensors.at("");
+  if (const Bytes size = std::ssize(tensor.bytes) / find_stored_type(tensor.type)->block_bytes; size != neurons) {
+    throw Error("{}: {} counts for a layer of {} neurons, so this folder is another model's", file.string(), size,
+                neurons);
   }
+  std::vector<double> counts = numbers_of(tensor);
   const auto bad = std::ranges::find_if(counts, [](double count) { return !std::isfinite(count) || count < 0; });
   if (bad != counts.end()) throw Error("{}: neuron {} has the count {}", file.string(), bad - counts.begin(), *bad);
   return counts;
@@ -118,8 +119,9 @@ inline void add_predictor_folder(Checkpoint& model, const std::filesystem::path&
     ++layer;
   }
   const auto config = folder / "config.json";
-  keys.set("powerinfer.sparse_threshold",
-           (is_present(config) ? Metadata::read_json(config) : Metadata()).get("sparse_threshold", 0.0));
+  keys.set(
+      "powerinfer.sparse_threshold",
+      (is_present(config) ? Metadata::read_json(config, limits::config) : Metadata()).get("sparse_threshold", 0.0));
 }
 
 }  // namespace pi::detail::inline PI_ISA

@@ -15,21 +15,27 @@
 #include "pi/core/error.hpp"
 #include "pi/io/encoding.hpp"
 #include "pi/io/impostor.hpp"
+#include "pi/io/limits.hpp"
 #include "pi/io/mapped_file.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
-// Nesting is limited because copying and printing JSON recurse. Real files are under ten levels deep.
-inline nlohmann::json parse_json(std::string_view text, const std::string& origin) {
-  int depth = 0;
+// Nesting is limited because copying and printing JSON recurse, and values because each takes far more room than its
+// text. Both are counted before anything is built.
+inline nlohmann::json parse_json(std::string_view text, const std::string& origin, const Limit& size = limits::json) {
+  size.check(text.size(), origin);
+  std::int64_t depth = 0, values = 0;
   bool quoted = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
+  for (std::size_t at = 0; at < text.size() && text[at] != '\0'; ++at) {  // the parser stops there too
     const char c = text[at];
     if (c == '\\') ++at;
     if (c == '"') quoted = !quoted;
-    if (!quoted) depth += static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}');
-    if (depth > 64) throw Error("{}: JSON nested more than 64 levels deep", origin);
+    if (quoted) continue;
+    if (c == ']' || c == '}') --depth;
+    if ((c == '[' || c == '{') && ++depth > 64) throw Error("{}: JSON nested more than 64 levels deep", origin);
+    if (c == '[' || c == '{' || c == ',') ++values;
   }
+  Limit{size.most / 32, "values of JSON"}.check(values, origin);
   try {
     return nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/false);
   } catch (const nlohmann::json::parse_error& error) {
@@ -86,10 +92,11 @@ class Metadata {
     if (!values_.is_object()) throw Error("{}: expected a JSON object", origin_);
   }
 
-  static Metadata read_json(const std::filesystem::path& path) {
+  static Metadata read_json(const std::filesystem::path& path, const detail::Limit& size = detail::limits::json) {
     const detail::MappedFile file(path);
     detail::refuse_impostor(path, file.text());
-    return Metadata(path.string(), detail::parse_json(detail::decode_marked_text(file.text()), path.string()));
+    size.check(file.text().size(), path.native());
+    return Metadata(path.string(), detail::parse_json(detail::decode_marked_text(file.text()), path.string(), size));
   }
 
   // A null value counts as absent.
@@ -101,9 +108,9 @@ class Metadata {
   // T is bool, a number type, std::string, or a std::vector of those.
   template <class T>
   T get(const std::string& key) const {
-    if (!contains(key)) throw Error("{}: the key '{}' is missing", origin_, key);
+    if (!contains(key)) throw Error("{}: the key '{}' is missing", origin_, detail::printable(key));
     auto value = detail::json_as<T>(values_.at(key));
-    if (!value) throw Error("{}: '{}' must be {}", origin_, key, detail::json_kind<T>);
+    if (!value) throw Error("{}: '{}' must be {}", origin_, detail::printable(key), detail::json_kind<T>);
     return *std::move(value);
   }
 
@@ -114,7 +121,8 @@ class Metadata {
 
   // The nested object under `key`; empty if there is none.
   Metadata section(const std::string& key) const {
-    return Metadata(origin_ + ": " + key, contains(key) ? values_.at(key) : nlohmann::json::object());
+    return Metadata(origin_ + ": " + detail::printable(key),
+                    contains(key) ? values_.at(key) : nlohmann::json::object());
   }
 
   void set(const std::string& key, nlohmann::json value) { values_[key] = std::move(value); }

@@ -32,11 +32,13 @@ class TorchReader {
   }
 
  private:
+  static constexpr Bytes slack = 4_MiB;  // on the limits that follow from the file's size
+
   // ROOT/data.pkl describes the tensors, and ROOT/data/KEY is a storage.
   void read_archive() {
     const ZipEntries entries = read_zip(in_.path(), file_->text());
     const auto description =
-        std::ranges::find_if(entries, [](auto entry) { return entry.first.ends_with("/data.pkl"); });
+        std::ranges::find_if(entries, [](const auto& entry) { return entry.first.ends_with("/data.pkl"); });
     if (description == entries.end()) throw Error("{}: a ZIP archive, but not one of PyTorch's", in_.path().string());
     const std::string root(description->first.substr(0, description->first.rfind('/') + 1)), data = root + "data/";
     for (const auto& [name, bytes] : entries) {
@@ -44,12 +46,12 @@ class TorchReader {
       if (name.starts_with(data)) storages_[name.substr(data.size())] = std::as_bytes(std::span(bytes));
     }
     ByteCursor cursor(in_.path(), description->second, "its pickle does");
-    add_all(Pickle(cursor, is_allowed_torch_name).root());
+    add_all(Pickle(cursor, is_allowed_torch_name, steps_).root());
   }
 
   // Five pickles, and then each storage after its number of values.
   void read_legacy() {
-    const auto next = [&] { return Pickle(in_, is_allowed_torch_name); };
+    const auto next = [&] { return Pickle(in_, is_allowed_torch_name, steps_); };
     const Pickle mark = next(), version = next(), machine = next(), description = next(), keys = next();
     const PickleValue::List& facts = machine.root().entries;
     for (std::size_t at = 0; at < facts.size(); at += 2) {
@@ -81,6 +83,8 @@ class TorchReader {
   void add(const std::string& name, const PickleValue& value) {
     const PickleValue::List* arguments = torch_tensor_arguments(value);
     if (arguments == nullptr) return;
+    limits::name.check(name.size(), in_.path().native());
+    limits::tensors.check(checkpoint_.tensors.size() + 1, in_.path().native());
     const std::string what = fmt::format("{}: the tensor {:?}", in_.path().string(), name);
     if (checkpoint_.tensors.contains(name)) throw Error("{} appears twice", what);
     const TorchView view = torch_view(*arguments, what);
@@ -93,6 +97,7 @@ class TorchReader {
     const std::span<const std::byte> bytes = aligned(storages_[storage.key], type.size);
     if (!view.lies_within(std::ssize(bytes) / type.size)) throw Error("{} reaches beyond its storage", what);
     if (view.is_contiguous() && type.size == type.stored().block_bytes) {
+      take_room(room_, size, what);
       tensor.bytes = bytes.subspan(view.offset * type.size, size);
     } else {
       const std::span<std::byte> copy = allocate(size);
@@ -113,7 +118,7 @@ class TorchReader {
   // With a stride of zero, a few bytes can stand for any number of values.
   std::span<std::byte> allocate(Bytes size) {
     copied_ += size;
-    if (copied_ > 2 * std::ssize(file_->bytes()) + 64_MiB)
+    if (copied_ > 2 * std::ssize(file_->bytes()) + slack)
       throw Error("{}: the tensors would take more than twice the file's size", in_.path().string());
     const auto buffer = std::make_shared<std::vector<std::byte>>(size);
     checkpoint_.buffers.push_back(buffer);
@@ -129,6 +134,8 @@ class TorchReader {
   ByteCursor in_;
   std::map<std::string_view, std::span<const std::byte>> storages_;  // by key
   Bytes copied_ = 0;
+  std::size_t room_ = 8 * file_->bytes().size() + slack;  // T5 ties four tensors to one storage
+  int steps_ = 0;
 };
 
 inline void add_pytorch(Checkpoint& checkpoint, const std::filesystem::path& path) {

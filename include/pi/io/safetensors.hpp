@@ -36,24 +36,29 @@ inline StoredTensor read_safetensors_entry(const Metadata& entry, std::span<cons
 }
 
 inline void add_safetensors(Checkpoint& checkpoint, const std::filesystem::path& path) {
-  constexpr std::uint64_t largest_header = 100'000'000;  // the format's own limit
   const auto file = std::make_shared<const MappedFile>(path);
   refuse_impostor(path, file->text());
   std::uint64_t header_size = 0;
   if (file->text().size() <= sizeof header_size) refuse_cut_off(path, "its header does");
   std::memcpy(&header_size, file->text().data(), sizeof header_size);
   const std::string_view rest = file->text().substr(sizeof header_size);
-  if (header_size > largest_header || rest[0] != '{') throw Error("{}: not a safetensors file", path.string());
+  if (rest[0] != '{') throw Error("{}: not a safetensors file", path.string());
+  limits::safetensors_header.check(header_size, path.native());
   if (header_size > rest.size()) refuse_cut_off(path, "its header does");
 
-  const Metadata header(path.string(), parse_json(rest.substr(0, header_size), path.string()));
+  const Metadata header(path.string(),
+                        parse_json(rest.substr(0, header_size), path.string(), limits::safetensors_header));
+  limits::tensors.check(checkpoint.tensors.size() + header.json().size(), path.native());
   const auto data = file->bytes().subspan(sizeof header_size + header_size);
   checkpoint.files.push_back(file);
-  for (const auto& item : header.json().items()) {
+  for (std::size_t room = data.size(); const auto& item : header.json().items()) {
     const std::string& name = item.key();
     if (name == "__metadata__") continue;
-    if (checkpoint.tensors.contains(name)) throw Error("{}: the tensor {:?} appears twice", path.string(), name);
+    limits::name.check(name.size(), path.native());
+    const std::string what = fmt::format("{}: the tensor {:?}", path.string(), name);
+    if (checkpoint.tensors.contains(name)) throw Error("{} appears twice", what);
     const StoredTensor tensor = read_safetensors_entry(header.section(name), data, path, name);
+    take_room(room, tensor.bytes.size(), what);
     if (reinterpret_cast<std::uintptr_t>(tensor.bytes.data()) % find_stored_type(tensor.type)->block_bytes == 0) {
       checkpoint.tensors[name] = tensor;
     } else {  // early writers did not pad the header
@@ -73,17 +78,21 @@ inline constexpr std::array weights_files{WeightsFile{"model.safetensors", add_s
                                           WeightsFile{"pytorch_model.bin", add_pytorch}};
 
 inline void add_shards(Checkpoint& checkpoint, const std::filesystem::path& index_path, const WeightsFile& kind) {
-  const Metadata index = Metadata::read_json(index_path).section("weight_map");
+  const Metadata index = Metadata::read_json(index_path, limits::shard_index).section("weight_map");
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto& item : index.json().items()) shards[index.get<std::string>(item.key())].push_back(item.key());
   for (const auto& [shard, names] : shards) {
+    limits::name.check(shard.size(), index_path.native());
     const std::filesystem::path relative = std::filesystem::path(shard).lexically_normal();
     if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
       throw Error("{}: the shard {:?} is outside the folder", index_path.string(), shard);
     }
     const auto path = index_path.parent_path() / relative;
     if (!is_present(path)) throw Error("{}: the shard {:?} is missing", index_path.parent_path().string(), shard);
+    const std::size_t before = checkpoint.tensors.size();
     kind.add(checkpoint, path);
+    // Such a file could be read any number of times, under as many spellings.
+    if (checkpoint.tensors.size() == before) throw Error("{}: the shard holds no tensor", path.string());
     for (const std::string& name : names) {
       if (!checkpoint.tensors.contains(name)) throw Error("{}: the tensor {:?} is missing", path.string(), name);
     }
@@ -95,7 +104,8 @@ inline void add_shards(Checkpoint& checkpoint, const std::filesystem::path& inde
 namespace pi::inline PI_ISA {
 
 inline Checkpoint read_hugging_face(const std::filesystem::path& folder) {
-  Checkpoint checkpoint{Container::hugging_face, Metadata::read_json(folder / "config.json"), {}, {}, {}, folder};
+  Checkpoint checkpoint{
+      Container::hugging_face, Metadata::read_json(folder / "config.json", detail::limits::config), {}, {}, {}, folder};
   for (const detail::WeightsFile& kind : detail::weights_files) {
     const auto whole = folder / kind.name, index = folder / fmt::format("{}.index.json", kind.name);
     if (!detail::is_present(whole) && !detail::is_present(index)) continue;

@@ -60,6 +60,7 @@ class ConfigImport {
         config_(std::exchange(checkpoint.metadata, Metadata(checkpoint.metadata.origin()))),
         prefix_(architecture + ".") {
     checkpoint.metadata.set("general.architecture", architecture);
+    checked_size("vocab_size", 1);  // not used: the embedding table has its own
   }
 
   const Metadata& config() const { return config_; }
@@ -71,8 +72,7 @@ class ConfigImport {
   int take_size(const std::string& setting, Names names, std::optional<int> fallback = {}) {
     const auto* found = std::ranges::find_if(names, [&](const char* name) { return config_.contains(name); });
     const char* name = found != names.end() ? *found : *names.begin();
-    const int value = fallback ? config_.get(name, *fallback) : config_.get<int>(name);
-    if (value < 1 || value > 1 << 24) throw Error("{}: '{}' cannot be {}", config_.origin(), name, value);
+    const int value = checked_size(name, fallback);
     set(setting, value);
     return value;
   }
@@ -110,6 +110,12 @@ class ConfigImport {
   }
 
  private:
+  int checked_size(const char* name, std::optional<int> fallback) const {
+    const int value = fallback ? config_.get(name, *fallback) : config_.get<int>(name);
+    if (value < 1 || value > limits::largest_size) throw Error("{}: '{}' cannot be {}", config_.origin(), name, value);
+    return value;
+  }
+
   void take_yarn(const Metadata& rope) {
     for (const auto& [theirs, ours] : {std::pair{"original_max_position_embeddings", "original_context_length"},
                                        {"attention_factor", "yarn_attn_factor"},
@@ -131,6 +137,7 @@ inline void rearrange(Checkpoint& checkpoint, const std::string& name, std::int6
                       const std::function<std::int64_t(std::int64_t)>& source) {
   const StoredTensor original = checkpoint.tensors.at(name);
   const std::size_t size = original.bytes.size() / pieces;
+  if (size == 0) return;
   std::vector<std::byte> bytes(original.bytes.size());
   for (std::int64_t piece = 0; piece < pieces; ++piece)
     std::memcpy(bytes.data() + piece * size, original.bytes.data() + source(piece) * size, size);

@@ -140,6 +140,8 @@ class FfnWeights {
     group.reorderable = by_neuron_;
     group.gate_first = activation_.is_sparse();
     if (!floors_.empty()) group.above_floors = in.metadata().get("pi." + in.name("predictor.above_floors"), 1.0);
+    if (!(group.above_floors >= 0 && group.above_floors <= 1))
+      in.refuse("the share of neurons above their floors cannot be {}", group.above_floors);
     return group;
   }
 

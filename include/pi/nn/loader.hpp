@@ -58,6 +58,7 @@ class Loader {
   // One layer from each of the scopes "0", "1" and so on.
   template <class Layer>
   std::vector<Layer> numbered(int count) const {
+    detail::limits::layers.check(count, inventory().checkpoint.path.native());
     std::vector<Layer> layers;
     while (std::ssize(layers) < count) layers.push_back(Layer{*this / static_cast<int>(layers.size())});
     return layers;
@@ -86,7 +87,7 @@ class Loader {
   // A setting that is a size or a count.
   int size(std::string_view key, std::optional<int> fallback = {}) const {
     const int value = fallback ? setting(key, *fallback) : setting<int>(key);
-    if (value < 1 || value > 1 << 24) refuse("'{}' cannot be {}", setting_key(key), value);
+    if (value < 1 || value > detail::limits::largest_size) refuse("'{}' cannot be {}", setting_key(key), value);
     return value;
   }
 

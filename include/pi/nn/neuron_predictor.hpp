@@ -2,6 +2,7 @@
 // pi-prepare fitted, which scores just the cold neurons, or one of PowerInfer's, which masks them all.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <span>
@@ -105,10 +106,11 @@ class NeuronPredictor {
     const Declared own = declare_weights(in / "predictor", kind);
     const std::string ffn = in.name("ffn");
     threshold_ = in.metadata().template get<float>(key(in, "threshold"));
+    const double chosen = in.metadata().get(key(in, "chosen_per_firing"), 2.0);
+    if (!(chosen >= 0) || std::isinf(chosen)) in.refuse("a predictor cannot choose {} neurons for each firing", chosen);
     const Bytes vectors = Bytes{sizeof(float)} * (2 * std::ssize(own.mean) + std::ssize(own.hidden_bias));
     in.internals().ffns[ffn].predictor = {vectors + (own.hidden ? own.hidden->rows() * own.hidden->row_bytes() : 0),
-                                          own.rows->row_bytes() + Bytes{sizeof(float)},
-                                          in.metadata().get(key(in, "chosen_per_firing"), 2.0)};
+                                          own.rows->row_bytes() + Bytes{sizeof(float)}, chosen};
     in.reserve_fixed(4 * detail::Arena::alignment);
     in.reserve_scratch("predictor", 2 * std::ssize(own.mean) + 2 * own.rows->columns() + 2 * own.rows->rows());
 

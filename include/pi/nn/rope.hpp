@@ -66,7 +66,8 @@ Rotation read_rotation(const Loader<D>& in, int head_size) {
   Rotation rotation{std::vector<float>(pairs, 1), in.setting("rope.scaling.attn_factor", 1.0F)};
   if (type == "yarn")
     rotation.magnitude *= in.setting("rope.scaling.yarn_attn_factor", 1 + 0.1F * std::log(std::max(factor, 1.0F)));
-  if (!(rotation.magnitude > 0)) in.refuse("RoPE's attention factor cannot be {}", rotation.magnitude);
+  if (!(rotation.magnitude > 0 && rotation.magnitude < 1e3))
+    in.refuse("RoPE's attention factor cannot be {}", rotation.magnitude);
   const std::vector<double> blend = type == "yarn" ? yarn_blend(in, base, head_size) : std::vector<double>(pairs, 1);
   const std::vector<float> divisors =
       in.root().has("rope_freqs.weight") ? in.root().vector("rope_freqs.weight", pairs) : rotation.frequencies;

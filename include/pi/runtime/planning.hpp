@@ -39,8 +39,9 @@ inline MemoryNeeds needs_of(const Inventory& inventory, const LoadOptions& optio
 inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, Bytes taken) {
   const Metadata& keys = model.inventory().checkpoint.metadata;
   const int positions = model.inventory().position_count;
-  const int trained =
-      std::clamp(keys.get(keys.get<std::string>("general.architecture") + ".context_length", 8192), 1, positions);
+  const int claimed = keys.get(keys.get<std::string>("general.architecture") + ".context_length", 8192);
+  if (claimed > limits::largest_size) model.inventory().refuse("the context_length cannot be {}", claimed);
+  const int trained = std::clamp(claimed, 1, positions);
   const int wanted = options.context != 0 ? options.context : std::min(trained, 8192);
   if (wanted < 1 || options.sequences < 1 || options.sessions < 1 || Bytes{wanted} * options.sequences > 1 << 24) {
     throw Error("cannot hold {} sequences of {} tokens in each of {} sessions", options.sequences, wanted,

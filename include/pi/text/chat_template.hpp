@@ -75,6 +75,7 @@ class ChatTemplate {
   // With `add_generation_prompt`, the text ends where the assistant's next reply begins. A template may refuse a
   // conversation, for instance one whose roles do not alternate; the Error then has the template's own words.
   std::string render(std::span<const Message> messages, bool add_generation_prompt = true) const {
+    const detail::jinja::Budget budget;
     detail::jinja::Values turns;
     for (const Message& message : messages) {
       Value& turn = turns.emplace_back(Value::dict());
@@ -93,6 +94,7 @@ class ChatTemplate {
     requires requires { typename Json::object_t; }
   std::string render(const Json& context) const {
     if (!context.is_object()) throw Error("the context of a chat template must be a JSON object");
+    const detail::jinja::Budget budget;
     return run(detail::jinja::from_json(context));
   }
 

@@ -14,6 +14,7 @@
 
 #include "pi/core/error.hpp"
 #include "pi/io/encoding.hpp"
+#include "pi/io/limits.hpp"
 #include "pi/io/mapped_file.hpp"
 #include "pi/text/unicode.hpp"
 
@@ -67,6 +68,23 @@ inline std::string decode_unmarked_text(std::string_view bytes) {
   return utf8 ? std::string(bytes) : windows_1252_to_utf8(bytes);
 }
 
+inline std::string decode_text_file(const std::filesystem::path& path, std::string_view bytes) {
+  const bool marked =
+      bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xEF\xBB\xBF");
+  const std::string text = marked ? decode_marked_text(bytes) : decode_unmarked_text(bytes);
+  if (text.find('\0') != std::string::npos) {
+    throw Error("{}: not a text file in UTF-8, UTF-16 or Windows-1252: it holds NUL characters", path.string());
+  }
+  return with_unix_newlines(to_valid_utf8(text));
+}
+
+// One that came with a model. Unlike a prompt, it cannot be a pipe, nor of any length.
+inline std::string read_model_text(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  limits::tokenizer_file.check(file.text().size(), path.native());
+  return decode_text_file(path, file.text());
+}
+
 }  // namespace pi::detail::inline PI_ISA
 
 namespace pi::inline PI_ISA {
@@ -88,14 +106,7 @@ inline std::string read_file_bytes(const std::filesystem::path& path) {
 // The file as valid UTF-8 with \n line ends. It may be UTF-8 or UTF-16, with or without a byte-order mark, or
 // Windows-1252.
 inline std::string read_text_file(const std::filesystem::path& path) {
-  const std::string bytes = read_file_bytes(path);
-  const bool marked =
-      bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xEF\xBB\xBF");
-  const std::string text = marked ? detail::decode_marked_text(bytes) : detail::decode_unmarked_text(bytes);
-  if (text.find('\0') != std::string::npos) {
-    throw Error("{}: not a text file in UTF-8, UTF-16 or Windows-1252: it holds NUL characters", path.string());
-  }
-  return detail::with_unix_newlines(detail::to_valid_utf8(text));
+  return detail::decode_text_file(path, read_file_bytes(path));
 }
 
 }  // namespace pi::inline PI_ISA

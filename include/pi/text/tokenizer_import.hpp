@@ -45,7 +45,7 @@ class TokenizerImporter {
       import_bpe(describe_vocabulary_pair(folder_, settings_, model_type), /*lists_added_tokens=*/false);
     }
     const std::string layout =
-        has("chat_template.jinja") ? read_text_file(folder_ / "chat_template.jinja") : template_in_settings(settings_);
+        has("chat_template.jinja") ? read_model_text(folder_ / "chat_template.jinja") : template_in_settings(settings_);
     if (!layout.empty()) keys_.set("tokenizer.chat_template", layout);
     return std::move(keys_);
   }
@@ -58,7 +58,9 @@ class TokenizerImporter {
     write_rules(steps, model);
 
     VocabularyImporter vocabulary(model, steps.alphabet());
-    for (const Metadata& token : objects_under(file, "added_tokens")) vocabulary.add(token, token.get<Token>("id"));
+    const std::vector<Metadata> added = objects_under(file, "added_tokens", limits::tokens);
+    vocabulary.expect(added.size());
+    for (const Metadata& token : added) vocabulary.add(token, token.get<Token>("id"));
     vocabulary.add_all(settings_.section("added_tokens_decoder"));
     if (!lists_added_tokens) add_named_tokens(vocabulary);
     vocabulary.write(keys_);
@@ -94,6 +96,7 @@ class TokenizerImporter {
   // Without tokenizer.json, the special tokens are those that the settings name, and added_tokens.json has the rest.
   void add_named_tokens(VocabularyImporter& vocabulary) const {
     const Metadata added = read("added_tokens.json");
+    vocabulary.expect(added.json().size());
     const auto add_special = [&](const nlohmann::json& value) {
       Metadata token(settings_.origin(), value.is_object() ? value : nlohmann::json{{"content", value}});
       token.set("special", true);
@@ -180,7 +183,7 @@ class TokenizerImporter {
     std::vector<Token> before;
     std::vector<Token> after;
     std::vector<Token>* side = &before;
-    for (const Metadata& item : objects_under(step, "single")) {
+    for (const Metadata& item : objects_under(step, "single", limits::tokenizer_steps)) {
       if (item.contains("Sequence")) {
         side = &after;
         continue;

@@ -69,7 +69,7 @@ inline std::string to_valid_utf8(std::string_view bytes) {
   return text;
 }
 
-inline std::string to_nfc(std::string_view text) {
+inline std::string composed_whole(std::string_view text) {
   if (text.empty()) return {};
   utf8proc_uint8_t* composed = nullptr;
   const auto size =
@@ -78,6 +78,23 @@ inline std::string to_nfc(std::string_view text) {
   const std::unique_ptr<void, void (*)(void*)> owner(composed, std::free);
   if (size < 0) throw Error("cannot normalize the text: {}", utf8proc_errmsg(size));
   return {composed, composed + size};
+}
+
+// utf8proc sorts a letter's marks in quadratic time, so a run that no language has is normalized in pieces.
+inline std::string to_nfc(std::string_view text) {
+  constexpr int most_marks = 128;
+  std::string result;
+  std::size_t done = 0;
+  int marks = 0;
+  for_each_character(text, [&](std::int32_t code_point, std::string_view character) {
+    const auto category = code_point < 0x300 ? UTF8PROC_CATEGORY_CN : utf8proc_category(code_point);
+    marks = category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME ? marks + 1 : 0;
+    if (marks <= most_marks) return;
+    const auto at = static_cast<std::size_t>(character.data() - text.data());
+    result += composed_whole(text.substr(done, at - done));
+    done = at, marks = 1;
+  });
+  return result + composed_whole(text.substr(done));
 }
 
 // Unicode's White_Space property.

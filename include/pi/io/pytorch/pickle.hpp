@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "pi/io/byte_cursor.hpp"
+#include "pi/io/limits.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
@@ -33,12 +34,10 @@ class Pickle {
   using Kind = PickleValue::Kind;
   using Allowed = std::function<bool(std::string_view name)>;
 
-  static constexpr int most_steps = 1 << 21;  // a tensor takes about 35
-
-  // Leaves `in` after the pickle's end.
-  Pickle(ByteCursor& in, Allowed allowed) : in_(in), allowed_(std::move(allowed)) {
-    for (int steps = 0; !in.rest().starts_with('.'); ++steps) {
-      if (steps == most_steps) throw Error("{}: the pickle has more than {} steps", in.path().string(), most_steps);
+  // Leaves `in` after the pickle's end. `steps` counts those of all the pickles in a file.
+  Pickle(ByteCursor& in, Allowed allowed, int& steps) : in_(in), allowed_(std::move(allowed)) {
+    while (!in.rest().starts_with('.')) {
+      limits::pickle_steps.check(++steps, in.path().native());
       step(in.read<std::uint8_t>());
     }
     in.take(1);
@@ -95,7 +94,11 @@ class Pickle {
   void skip(std::size_t size) { in_.take(size); }
   void push(PickleValue value) { stack_.push_back(&values_.emplace_back(std::move(value))); }
   void push_integer(std::int64_t number) { push({Kind::integer, number}); }
-  void push_text(std::size_t size) { push({Kind::text, 0, std::string(in_.take(size))}); }
+
+  void push_text(std::size_t size) {
+    limits::pickle.check(in_.offset() + size, in_.path().native());
+    push({Kind::text, 0, std::string(in_.take(size))});
+  }
 
   void push_long(std::string_view bytes) {
     if (bytes.size() > sizeof(std::int64_t)) return push({});
@@ -107,8 +110,8 @@ class Pickle {
   using Names = std::pair<std::string_view, std::string_view>;  // a module, and something in it
 
   std::string_view line() {
-    const std::string_view text = in_.take(in_.rest().find('\n'));
-    in_.take(1);
+    const std::string_view text = in_.take(std::min<std::size_t>(in_.rest().substr(0, 256).find('\n'), 256));
+    if (in_.take(1) != "\n") refuse();
     return text;
   }
 
@@ -118,7 +121,7 @@ class Pickle {
   }
 
   void push_global(const Names& names) {
-    std::string name = fmt::format("{:.100}.{:.100}", names.first, names.second);
+    std::string name = fmt::format("{}.{}", names.first.substr(0, 100), names.second.substr(0, 100));
     if (!allowed_(name)) {
       throw Error("{}: the pickle names {:?}, which is not supported; only tensors are read, and nothing is executed",
                   in_.path().string(), name);

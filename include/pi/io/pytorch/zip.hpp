@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "pi/io/byte_cursor.hpp"
+#include "pi/io/limits.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
@@ -44,7 +45,7 @@ inline std::uint64_t seek_zip_directory(ByteCursor& in, std::string_view archive
     start = in.read<std::uint64_t>();
   }
   in.seek(start);
-  return count;
+  return limits::zip_entries.check(count, in.path().native());
 }
 
 inline ZipRecord read_zip_record(ByteCursor& in) {
@@ -63,10 +64,13 @@ inline ZipRecord read_zip_record(ByteCursor& in) {
   record.name = in.take(name_size);
   for (ByteCursor extra(in.path(), in.take(extra_size)); extra.rest().size() >= 4;) {
     const bool is_zip64 = extra.read<std::uint16_t>() == 1;
-    ByteCursor field(in.path(), extra.take(extra.read<std::uint16_t>()));
+    const std::string_view contents = extra.take(extra.read<std::uint16_t>());
+    if (!is_zip64) continue;
+    ByteCursor field(in.path(), contents);
     for (std::uint64_t* value : {&record.size, &record.stored_size, &record.offset}) {
-      if (is_zip64 && *value == UINT32_MAX) *value = field.read<std::uint64_t>();
+      if (*value == UINT32_MAX) *value = field.read<std::uint64_t>();
     }
+    break;
   }
   in.take(comment_size);
   return record;
@@ -75,8 +79,10 @@ inline ZipRecord read_zip_record(ByteCursor& in) {
 inline ZipEntries read_zip(const std::filesystem::path& path, std::string_view archive) {
   ByteCursor directory(path, archive, "its directory does"), data(path, archive, "one of its entries does");
   ZipEntries entries;
-  for (auto left = seek_zip_directory(directory, archive); left > 0; --left) {
+  const std::uint64_t count = seek_zip_directory(directory, archive), start = directory.offset();
+  for (auto left = count; left > 0; --left) {
     const ZipRecord record = read_zip_record(directory);
+    limits::zip_directory.check(directory.offset() - start, path.native());
     if (!record.plain) {
       throw Error("{}: the entry {:?} is compressed or encrypted; save the file again with torch.save", path.string(),
                   record.name);

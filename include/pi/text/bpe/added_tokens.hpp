@@ -27,7 +27,10 @@ class AddedTokens {
     std::string_view text;
   };
 
-  void add(std::string_view text, const AddedToken& token) {
+  // `origin` names the file in errors.
+  void add(std::string_view text, const AddedToken& token, std::string_view origin) {
+    limits::added_token.check(text.size(), origin);  // as many steps may be taken at each letter of a text
+    limits::added_prefixes.check(nodes_.size(), origin);
     std::size_t node = 0;
     for (const char byte : text) {
       node = edges_.try_emplace(edge(node, byte), nodes_.size()).first->second;

@@ -90,9 +90,9 @@ class TextEncoder {
       const std::string text = to_valid_utf8(text_of(entry));
       const AddedToken added{token, entry.special(), strips_left[token], strips_right[token], whole_word[token]};
       if (normalized[token]) {
-        normalized_added_.add(pre_tokenizer_.normalize(text), added);
+        normalized_added_.add(pre_tokenizer_.normalize(text), added, keys.origin());
       } else {
-        added_.add(text, added);
+        added_.add(text, added, keys.origin());
       }
     }
   }

@@ -13,13 +13,14 @@
 namespace pi::detail::inline PI_ISA {
 
 inline std::vector<std::string> read_merges_file(const std::filesystem::path& path) {
-  const std::string text = read_text_file(path);
+  const std::string text = read_model_text(path);
   refuse_impostor(path, text);
   std::vector<std::string> merges;
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
     line.erase(line.find_last_not_of(" \t") + 1);
     if (!line.empty() && !line.starts_with("#version")) merges.push_back(line);
+    limits::merges.check(merges.size(), path.native());
   }
   return merges;
 }

@@ -2,6 +2,7 @@
 // and the headers need neither library.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <filesystem>
@@ -12,7 +13,6 @@
 
 #include "pi/io/byte_cursor.hpp"
 #include "pi/text/bpe/vocabulary.hpp"
-#include "pi/text/text_file.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
@@ -20,8 +20,11 @@ namespace pi::detail::inline PI_ISA {
 class ProtoMessage {
  public:
   ProtoMessage(const std::filesystem::path& path, std::string_view bytes) {
+    constexpr Limit most_fields{limits::tokens.most, "fields in a message"};
+    int fields = 0;
     for (ByteCursor in(path, bytes, "one of its fields does"); !in.rest().empty();) {
-      const std::uint64_t tag = read_varint(in), field = tag >> 3;
+      most_fields.check(++fields, path.native());
+      const std::uint64_t tag = read_varint(in), field = std::min<std::uint64_t>(tag >> 3, 255);  // none above is read
       switch (tag & 7) {
         case 0: numbers_[field] = read_varint(in); break;
         case 1: numbers_[field] = in.read<std::uint64_t>(); break;
@@ -68,7 +71,9 @@ struct SentencePieceModel {
 
 // The numbers of the fields are those of sentencepiece_model.proto.
 inline SentencePieceModel read_sentencepiece(const std::filesystem::path& path) {
-  const std::string bytes = read_file_bytes(path);
+  const MappedFile file(path);
+  const std::string_view bytes = file.text();
+  limits::tokenizer_file.check(bytes.size(), path.native());
   const auto require = [&](bool supported, std::string_view what) {
     if (!supported) throw Error("{}: {} is not supported", path.string(), what);
   };
@@ -80,7 +85,7 @@ inline SentencePieceModel read_sentencepiece(const std::filesystem::path& path) 
   const std::uint32_t kind = trainer.number(3, 1);
   require(kind == 2, kind == 1 ? "a Unigram model" : "a model of whole words or characters");
   require(trainer.number(24, 0) == 0, "treat_whitespace_as_suffix");
-  require(normalizer.text(2).empty(), fmt::format("the normalization {:?}", normalizer.text(1)));
+  require(normalizer.text(2).empty(), fmt::format("the normalization {:?}", normalizer.text(1).substr(0, 100)));
   require(normalizer.number(4, 1) == 0, "remove_extra_whitespaces");
   require(normalizer.number(5, 1) != 0, "a model without escape_whitespaces");
 

@@ -11,22 +11,25 @@
 namespace pi::detail::inline PI_ISA {
 
 // The elements of the list of objects under `key`.
-inline std::vector<Metadata> objects_under(const Metadata& parent, const std::string& key) {
+inline std::vector<Metadata> objects_under(const Metadata& parent, const std::string& key, const Limit& limit) {
   std::vector<Metadata> objects;
   if (!parent.contains(key)) return objects;
   const nlohmann::json& list = parent.json().at(key);
   if (!list.is_array()) throw Error("{}: '{}' must be a list", parent.origin(), key);
+  objects.reserve(limit.check(list.size(), parent.origin()));
   for (const auto& element : list) objects.emplace_back(parent.origin() + ": " + key, element);
   return objects;
 }
 
 // The steps of one stage, with any Sequence flattened. A Sequence keeps its steps under `list_key`.
-inline std::vector<Metadata> steps_of(const Metadata& stage, const std::string& list_key) {
+inline std::vector<Metadata> steps_of(const Metadata& stage, const std::string& list_key, int depth = 0) {
   if (stage.json().empty()) return {};
   if (stage.get<std::string>("type") != "Sequence") return {stage};
+  if (depth == 4) throw Error("{}: sequences of steps are nested too deeply", stage.origin());
   std::vector<Metadata> steps;
-  for (const Metadata& element : objects_under(stage, list_key)) {
-    for (const Metadata& step : steps_of(element, list_key)) steps.push_back(step);
+  for (const Metadata& element : objects_under(stage, list_key, limits::tokenizer_steps)) {
+    for (const Metadata& step : steps_of(element, list_key, depth + 1)) steps.push_back(step);
+    limits::tokenizer_steps.check(steps.size(), stage.origin());
   }
   return steps;
 }

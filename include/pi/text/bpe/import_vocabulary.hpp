@@ -5,7 +5,8 @@
 #include <charconv>
 #include <map>
 #include <string>
-#include <string_view>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "pi/text/bpe/import_sentencepiece.hpp"
@@ -24,6 +25,7 @@ inline void check_bpe_model(const Metadata& model) {
 // A merge is written either as "a b" or as ["a", "b"].
 inline std::vector<std::string> import_merges(const Metadata& model) {
   if (!model.contains("merges")) return {};
+  limits::merges.check(model.json().at("merges").size(), model.origin());
   if (auto joined = json_as<std::vector<std::string>>(model.json().at("merges"))) return *std::move(joined);
   std::vector<std::string> merges;
   for (const auto& pair : model.get<std::vector<std::vector<std::string>>>("merges")) {
@@ -38,6 +40,7 @@ class VocabularyImporter {
  public:
   VocabularyImporter(const Metadata& model, Alphabet alphabet) {
     const Metadata entries = model.section("vocab");
+    listed_ = limits::tokens.check(entries.json().size(), entries.origin());
     for (const auto& [name, id] : entries.json().items()) {
       const bool is_byte = alphabet == Alphabet::sentencepiece && byte_named(name);
       place(entries, json_as<Token>(id).value_or(no_token), name, is_byte ? TokenType::byte : TokenType::normal);
@@ -52,13 +55,17 @@ class VocabularyImporter {
     }
   }
 
-  explicit VocabularyImporter(const std::vector<SentencePiece>& pieces) {
+  explicit VocabularyImporter(const std::vector<SentencePiece>& pieces) : listed_(pieces.size()) {
     for (const SentencePiece& piece : pieces) {
+      ids_.emplace(piece.name, static_cast<Token>(names_.size()));
       names_.push_back(piece.name);
       types_.push_back(static_cast<int>(piece.type));
       scores_.push_back(piece.score);
     }
   }
+
+  // Announces tokens that may come in any order.
+  void expect(std::size_t count) { listed_ += count; }
 
   // The first description of an id holds.
   void add(const Metadata& token, Token id) {
@@ -72,6 +79,7 @@ class VocabularyImporter {
 
   // tokenizer_config.json lists added tokens too, keyed by id, and may list more of them.
   void add_all(const Metadata& tokens_by_id) {
+    expect(tokens_by_id.json().size());
     for (const auto& [key, token] : tokens_by_id.json().items()) {
       Token id = no_token;
       std::from_chars(key.data(), key.data() + key.size(), id);
@@ -86,9 +94,9 @@ class VocabularyImporter {
 
   bool contains(Token id) const { return id >= 0 && id < std::ssize(names_) && !is(id, TokenType::unused); }
 
-  Token find(std::string_view name) const {
-    const auto found = std::ranges::find(names_, name);
-    return found == names_.end() ? no_token : static_cast<Token>(found - names_.begin());
+  Token find(const std::string& name) const {
+    const auto found = ids_.find(name);
+    return found == ids_.end() ? no_token : found->second;
   }
 
   void write(Metadata& keys) const {
@@ -102,22 +110,27 @@ class VocabularyImporter {
   }
 
  private:
-  static constexpr Token id_limit = 1 << 20;  // four times the largest vocabularies
+  static constexpr std::size_t most_padding = 1 << 14;  // or else one large id would stand for a million tokens
 
   bool is(Token id, TokenType type) const { return types_[id] == static_cast<int>(type); }
 
   // Ids that no token claims are left as padding.
   void place(const Metadata& source, Token id, const std::string& name, TokenType type) {
-    if (id < 0 || id >= id_limit) throw Error("{}: the token {:?} has an impossible id", source.origin(), name);
+    if (id < 0 || id >= limits::tokens.most || std::cmp_greater(id, listed_ + most_padding))
+      throw Error("{}: the token {:?} has an impossible id", source.origin(), name);
     if (contains(id) && names_[id] != name) {
       throw Error("{}: the tokens {:?} and {:?} both have the id {}", source.origin(), names_[id], name, id);
     }
     while (std::ssize(names_) <= id) names_.push_back(fmt::format("[PAD{}]", names_.size()));
     types_.resize(names_.size(), static_cast<int>(TokenType::unused));
     names_[id] = name;
+    Token& first = ids_.try_emplace(name, id).first->second;
+    first = std::min(first, id);
     types_[id] = static_cast<int>(type);
   }
 
+  std::size_t listed_ = 0;  // the tokens that the files have given, or are about to
+  std::unordered_map<std::string, Token> ids_;
   std::vector<std::string> names_;
   std::vector<int> types_;
   std::vector<float> scores_;  // only SentencePiece's own pieces have them

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -31,6 +32,8 @@ class Merger {
     if (std::ssize(scores_) != vocabulary.size()) {
       throw Error("{}: {} tokens have {} scores", keys.origin(), vocabulary.size(), scores_.size());
     }
+    if (std::ranges::any_of(scores_, [](float score) { return std::isnan(score); }))
+      throw Error("{}: a token's score is not a number", keys.origin());
   }
 
   void encode(std::string_view word, std::vector<Token>& tokens) const {
@@ -82,7 +85,7 @@ class Merger {
 
   void read_merges(const Metadata& keys) {
     const auto merges = keys.get<std::vector<std::string>>("tokenizer.ggml.merges");
-    rules_.reserve(merges.size());
+    rules_.reserve(limits::merges.check(merges.size(), keys.origin()));
     for (std::size_t rank = 0; rank < merges.size(); ++rank) {
       const std::string_view text = merges[rank];
       const std::size_t space = text.find(' ', 1);

@@ -89,6 +89,7 @@ class PreTokenizer {
     if (!composes_ && rules.normalizer != "none") {
       throw Error("{}: the normalizer {:?} is not supported, only nfc", origin, rules.normalizer);
     }
+    limits::tokenizer_steps.check(rules.split_patterns.size() + rules.spelled_split_patterns.size(), origin);
     for (const std::string& source : rules.split_patterns) patterns_.emplace_back(source, origin);
     for (const std::string& source : rules.spelled_split_patterns) spelled_patterns_.emplace_back(source, origin);
   }

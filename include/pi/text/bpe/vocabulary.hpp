@@ -74,7 +74,7 @@ class Vocabulary {
   Token eos() const { return eos_; }
   Token unknown() const { return unknown_; }
 
-  bool ends_generation(Token token) const { return std::ranges::find(ends_, token) != ends_.end(); }
+  bool ends_generation(Token token) const { return std::ranges::binary_search(ends_, token); }
 
   // A list of token ids; empty if the key is absent.
   std::vector<Token> read_ids(const Metadata& keys, const std::string& key) const {
@@ -96,6 +96,7 @@ class Vocabulary {
     auto names = keys.get<std::vector<std::string>>("tokenizer.ggml.tokens");
     const auto types = keys.get("tokenizer.ggml.token_type", std::vector<int>(names.size(), 1));
     if (names.empty()) throw Error("{}: the vocabulary is empty", keys.origin());
+    limits::tokens.check(names.size(), keys.origin());
     if (types.size() != names.size()) {
       throw Error("{}: {} tokens have {} token types", keys.origin(), names.size(), types.size());
     }
@@ -104,6 +105,7 @@ class Vocabulary {
     for (std::string& name : names) {
       const std::size_t id = entries.size();
       if (types[id] < 1 || types[id] > 6) throw Error("{}: token {} has the type {}", keys.origin(), id, types[id]);
+      limits::token.check(name.size(), keys.origin());
       // Some converters give padding the type of an added token.
       const bool padding = name.empty() || (name.starts_with("[PAD") && name == fmt::format("[PAD{}]", id));
       entries.push_back({std::move(name), padding ? TokenType::unused : static_cast<TokenType>(types[id]), {}});
@@ -137,6 +139,7 @@ class Vocabulary {
     }
     ends.insert(ends.end(), {eos_, read_role(keys, "eot"), read_role(keys, "eom")});
     std::erase(ends, no_token);
+    std::ranges::sort(ends);
     return ends;
   }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pi/io/limits.hpp"
 #include "pi/text/jinja/value.hpp"
 
 namespace pi::detail::inline PI_ISA::jinja {
@@ -21,6 +22,7 @@ using Bindings = std::vector<Binding>;
 
 // Null if there is none.
 inline const Value* find(const Bindings& bindings, std::string_view name) {
+  Budget::spend(1 + bindings.size() / 4);
   for (const Binding& binding : bindings) {
     if (binding.name == name) return &binding.value;
   }
@@ -36,9 +38,10 @@ struct Call {
   void bind(std::string_view callee, std::span<const std::string_view> parameters) {
     if (positional.size() > parameters.size()) throw Error("'{}' was given too many arguments", callee);
     const auto unbound = parameters.subspan(positional.size());
+    Budget::spend(named.size() * unbound.size());
     for (const Binding& argument : named) {
       if (std::ranges::find(unbound, argument.name) == unbound.end()) {
-        throw Error("the argument '{}' of '{}' is not supported, or is given twice", argument.name, callee);
+        throw Error("the argument '{}' of '{}' is not supported, or is given twice", printable(argument.name), callee);
       }
     }
     for (std::size_t at = 0; at < positional.size(); ++at) named.push_back({parameters[at], positional[at]});
@@ -71,6 +74,7 @@ struct Builtin {
 
 // `kind` says what the table holds, for errors.
 inline Value call_builtin(std::span<const Builtin> table, std::string_view kind, std::string_view name, Call call) {
+  Budget::spend(8 + call.positional.size() + call.named.size());
   for (const Builtin& builtin : table) {
     if (builtin.name != name) continue;
     const auto& parameters = builtin.parameters;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -53,6 +54,7 @@ class ExpressionParser {
       const bool chained = std::exchange(compared, found->type == Type::comparison) && compared;
       if (chained) {  // a < b < c is a < b and b < c
         const Expression& last = left.type == Type::comparison ? left : left.operands[1];
+        count_copy(last.operands[1]);
         Expression link = binary(*found, last.operands[1]);
         left = node(Type::conjunction, "", std::move(left));
         add(left, std::move(link));
@@ -72,6 +74,7 @@ class ExpressionParser {
 
   static constexpr int comparing = 2;
   static constexpr int height_limit = 200;  // long chains such as a + b + c + ... make tall trees without any nesting
+  static constexpr std::size_t argument_limit = 64;  // map('map', 'map', ...) recurses once for each
   static constexpr Operator operators[] = {
       {"or", 0, Type::disjunction},    {"and", 1, Type::conjunction}, {"==", 2, Type::comparison},
       {"!=", 2, Type::comparison},     {"<", 2, Type::comparison},    {"<=", 2, Type::comparison},
@@ -103,6 +106,12 @@ class ExpressionParser {
     parent.height = std::max(parent.height, operand.height + 1);
     if (parent.height > height_limit) throw Error("an expression chains more than {} operations", height_limit);
     parent.operands.push_back(std::move(operand));
+  }
+
+  // Chains within chains would double at each level.
+  void count_copy(const Expression& original) {
+    if (++copied_ > limits::lexemes.most) throw Error("chained comparisons repeat too much");
+    for (const Expression& operand : original.operands) count_copy(operand);
   }
 
   Expression binary(const Operator& found, Expression left) {
@@ -164,6 +173,7 @@ class ExpressionParser {
   Expression with_arguments(Expression call) {
     if (!in_->accept("(")) return call;
     for (bool first = true; in_->next_item(")", first); first = false) {
+      if (call.operands.size() > argument_limit) throw Error("a call has more than {} arguments", argument_limit);
       if (in_->sees("*")) throw Error("unpacking arguments with * is not supported");
       if (in_->accept("**")) {
         add(call, node(Type::keywords, "", conditional()));
@@ -233,6 +243,7 @@ class ExpressionParser {
   }
 
   Cursor* in_;
+  int copied_ = 0;
 };
 
 }  // namespace pi::detail::inline PI_ISA::jinja

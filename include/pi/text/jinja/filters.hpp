@@ -123,6 +123,7 @@ inline Value default_filter(const Call& call) {
 // A string that is a number, as a float; a number as it is; anything else is undefined.
 inline Value to_number(const Value& value) {
   if (!value.is(Kind::string)) return value.is_number() ? value : Value();
+  Budget::spend(value.extent());
   const std::string_view text = strip(value.text());
   const char* const end = text.data() + text.size();
   double number = 0;

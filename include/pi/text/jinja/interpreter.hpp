@@ -1,4 +1,4 @@
-// Runs a parsed template once. Its steps and its recursion are counted, so that even a faulty template ends.
+// Runs a parsed template once. Its recursion is counted here and the rest by a Budget, so even a faulty one ends.
 #pragma once
 
 #include <cstddef>
@@ -23,16 +23,14 @@ class Interpreter {
 
   std::string run(const Block& body) && {
     try {
-      std::string output;
-      execute(body, globals_, output);
-      return output;
+      execute(body, globals_);
+      return std::move(output_);
     } catch (const Error& error) {
       fail_at(line_, error.what());
     }
   }
 
  private:
-  static constexpr std::int64_t step_limit = 1 << 24;  // a message takes about a hundred
   static constexpr int depth_limit = 400;
 
   enum class Flow : std::uint8_t { onward, leave_loop, next_turn };
@@ -48,6 +46,7 @@ class Interpreter {
     }
 
     void set(std::string_view name, Value value) {
+      Budget::spend(1 + bindings.size() / 4);
       std::erase_if(bindings, [&](const Binding& binding) { return binding.name == name; });
       bindings.push_back({name, std::move(value)});
     }
@@ -59,33 +58,35 @@ class Interpreter {
     }
   };
 
-  void spend(std::size_t steps) {
-    steps_ += static_cast<std::int64_t>(steps);
-    if (steps_ > step_limit) throw Error("it has not finished after {} steps", step_limit);
+  // What has been written since the output had this size. Captures share the output, and so its limit.
+  Value take_output(std::size_t start) {
+    const Value text(std::string_view(output_).substr(start));
+    output_.resize(start);
+    return text;
   }
 
-  Flow execute(const Block& block, Scope& scope, std::string& output) {
+  Flow execute(const Block& block, Scope& scope) {
     const Descent descent(depth_, depth_limit);
     for (const Statement& statement : block) {
-      if (const Flow flow = execute(statement, scope, output); flow != Flow::onward) return flow;
+      if (const Flow flow = execute(statement, scope); flow != Flow::onward) return flow;
     }
     return Flow::onward;
   }
 
-  Flow execute(const Statement& statement, Scope& scope, std::string& output) {
+  Flow execute(const Statement& statement, Scope& scope) {
     using enum Statement::Type;
     switch (statement.type) {
-      case print: append(output, to_text(evaluate(statement.expressions[0], scope))); break;
+      case print: append(output_, to_text(evaluate(statement.expressions[0], scope))); break;
       case branch:
         for (std::size_t at = 0; at < statement.blocks.size(); ++at) {
-          if (evaluate(statement.expressions[at], scope).truthy()) return execute(statement.blocks[at], scope, output);
+          if (evaluate(statement.expressions[at], scope).truthy()) return execute(statement.blocks[at], scope);
         }
         break;
-      case loop: return run_loop(statement, scope, output);
+      case loop: return run_loop(statement, scope);
       case set:
       case set_attribute: return assign(statement, scope);
       case macro:
-        macros_.insert(macros_.begin(), &statement);
+        macros_.push_back(&statement);
         scope.set(statement.names[0], Value::function(statement.names[0]));
         break;
       case leave_loop: return Flow::leave_loop;
@@ -100,9 +101,10 @@ class Interpreter {
       value = evaluate(statement.expressions[0], scope);
     } else {
       Scope inner{&scope};
-      std::string text;
-      if (const Flow flow = execute(statement.blocks[0], inner, text); flow != Flow::onward) return flow;
-      value = Value(text);
+      const std::size_t start = output_.size();
+      const Flow flow = execute(statement.blocks[0], inner);
+      value = take_output(start);
+      if (flow != Flow::onward) return flow;
     }
     if (statement.type == Statement::Type::set) {
       scope.unpack(statement.names, value);
@@ -131,29 +133,35 @@ class Interpreter {
     return result;
   }
 
-  Flow run_loop(const Statement& loop, const Scope& scope, std::string& output) {
+  // Lists that stay while more of the template runs are values, so that the budget knows of them.
+  Value loop_items(const Statement& loop, const Scope& scope) {
+    const Value all(elements(evaluate(loop.expressions[0], scope)));
     Values items;
-    for (const Value& item : elements(evaluate(loop.expressions[0], scope))) {
+    for (const Value& item : all.items()) {
       Scope inner{&scope};
       inner.unpack(loop.names, item);
       if (evaluate(loop.expressions[1], inner).truthy()) items.push_back(item);
     }
+    return Value(std::move(items));
+  }
+
+  Flow run_loop(const Statement& loop, const Scope& scope) {
+    const Value visited = loop_items(loop, scope);
+    const Values& items = visited.items();
     for (std::size_t at = 0; at < items.size(); ++at) {
-      spend(16);  // what making `loop` costs
       Scope inner{&scope, {{"loop", progress(items, at)}}};
       inner.unpack(loop.names, items[at]);
-      if (execute(loop.blocks[0], inner, output) == Flow::leave_loop) break;
+      if (execute(loop.blocks[0], inner) == Flow::leave_loop) break;
     }
     Scope inner{&scope};
-    return items.empty() ? execute(loop.blocks[1], inner, output) : Flow::onward;
+    return items.empty() ? execute(loop.blocks[1], inner) : Flow::onward;
   }
 
   Value evaluate(const Expression& expression, const Scope& scope) {
     const Descent descent(depth_, depth_limit);
     line_ = expression.line;
-    const Value value = compute(expression, scope);
-    spend(1 + value.extent() / (value.is(Kind::string) ? 1024 : 16));
-    return value;
+    Budget::spend(4);
+    return compute(expression, scope);
   }
 
   Value compute(const Expression& expression, const Scope& scope) {
@@ -216,8 +224,9 @@ class Interpreter {
     if (expression.type == Type::filter) return run_filter(expression.name, std::move(call));
     if (expression.type == Type::test) return Value(run_predicate(expression.name, std::move(call)));
     const std::string name(call.self.function_name());
-    for (const Statement* macro : macros_) {
-      if (macro->names[0] == name) return run_macro(*macro, std::move(call));
+    Budget::spend(macros_.size());
+    for (std::size_t at = macros_.size(); at-- > 0;) {
+      if (macros_[at]->names[0] == name) return run_macro(*macros_[at], std::move(call));
     }
     return call_builtin(functions, "function", name, std::move(call));
   }
@@ -229,14 +238,14 @@ class Interpreter {
     for (std::size_t at = 0; at < parameters.size(); ++at) {
       if (!find(inner.bindings, parameters[at])) inner.set(parameters[at], evaluate(macro.expressions[at], inner));
     }
-    std::string text;
-    execute(macro.blocks[0], inner, text);
-    return Value(text);
+    const std::size_t start = output_.size();
+    execute(macro.blocks[0], inner);
+    return take_output(start);
   }
 
   Scope globals_;
-  std::vector<const Statement*> macros_;  // the latest first
-  std::int64_t steps_ = 0;
+  std::vector<const Statement*> macros_;  // of two with one name, the later holds
+  std::string output_;
   int depth_ = 0;
   int line_ = 1;
 };

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "pi/io/limits.hpp"
 #include "pi/text/jinja/strings.hpp"
 
 namespace pi::detail::inline PI_ISA::jinja {
@@ -33,7 +34,7 @@ inline bool is_name_part(std::int32_t c) { return is_digit(c) || c == '_' || ((c
 
 class Lexer {
  public:
-  explicit Lexer(std::string_view source) : source_(with_unix_newlines(to_valid_utf8(source))) {
+  explicit Lexer(std::string_view source) : source_(with_unix_newlines(to_valid_utf8(checked(source)))) {
     if (source_.ends_with('\n')) source_.pop_back();
   }
 
@@ -52,9 +53,18 @@ class Lexer {
   }
 
  private:
+  static std::string_view checked(std::string_view source) {
+    return source.substr(0, limits::chat_template.check(source.size(), "chat template"));
+  }
+
   std::string_view rest() const { return std::string_view(source_).substr(at_); }
   char peek(std::size_t ahead = 0) const { return ahead < rest().size() ? rest()[ahead] : '\0'; }
-  void add(Lexeme::Type type, std::string_view text) { lexemes_.push_back({type, std::string(text), line_}); }
+
+  void add(Lexeme::Type type, std::string_view text) {
+    limits::lexemes.check(lexemes_.size() + 1, "chat template");
+    if (type == Lexeme::Type::word) limits::name.check(text.size(), "chat template");
+    lexemes_.push_back({type, std::string(text), line_});
+  }
 
   std::string_view take(std::size_t size) {
     const std::string_view taken = rest().substr(0, size);

@@ -19,7 +19,7 @@ inline std::string join(const Values& items, std::string_view separator) {
   std::string text;
   for (const Value& item : items) {
     if (&item != items.data()) append(text, separator);
-    append(text, to_text(item));
+    item.is(Kind::string) ? append(text, item.text()) : append(text, to_text(item));
   }
   return text;
 }
@@ -28,8 +28,9 @@ inline std::string join(const Values& items, std::string_view separator) {
 template <Side End>
 Value has_affix(const Call& call) {
   const Value given = call["affix"];
-  for (const Value& affix : given.is_array() ? given.items() : Values{given}) {
+  for (const Value& affix : given.is_array() ? elements(given) : Values{given}) {
     const std::string_view text = call.self.text();
+    Budget::spend_bytes(affix.extent());
     if (End == Side::left ? text.starts_with(affix.text()) : text.ends_with(affix.text())) return Value(true);
   }
   return Value(false);
@@ -45,8 +46,8 @@ Value split_method(const Call& call) {
 template <Side From>
 Value find_method(const Call& call) {
   const std::string_view text = call.self.text();
-  const std::size_t at = From == Side::left ? text.find(call["sub"].text()) : text.rfind(call["sub"].text());
-  return Value(at == std::string_view::npos ? -1 : std::ssize(characters(text.substr(0, at))));
+  const std::size_t at = search(text, call["sub"].text(), From);
+  return Value(at == std::string_view::npos ? -1 : count_characters(text.substr(0, at)));
 }
 
 inline Value replace_method(const Call& call) {
@@ -109,6 +110,7 @@ inline Value range(const Call& call) {
   Values numbers;
   for (auto at = from_zero ? 0 : call["start"].integer(); step > 0 ? at < stop : at > stop;) {
     if (numbers.size() == longest) throw Error("a range cannot have more than {} numbers", longest);
+    Budget::spend(1);
     numbers.emplace_back(at);
     at = integer_arithmetic("+", at, step);
   }
@@ -125,12 +127,13 @@ inline Value fill(Value target, const Call& call) {
 }
 
 inline Value format_local_time(const Call& call) {
+  Budget::spend(256);
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   ::localtime_r(&now, &local);
   std::array<char, 1024> text{};
   const std::size_t size = std::strftime(text.data(), text.size(), to_text(call["format"]).c_str(), &local);
-  return Value(std::string_view(text.data(), size));
+  return Value(to_valid_utf8({text.data(), size}));
 }
 
 inline Value raise_exception(const Call& call) { throw Error("{}", join(split_lines(to_text(call["message"])), " ")); }

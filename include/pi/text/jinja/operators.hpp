@@ -18,6 +18,7 @@ namespace pi::detail::inline PI_ISA::jinja {
 // What a loop over the value visits.
 inline Values elements(const Value& value) {
   if (!value.is_defined()) return {};
+  Budget::spend(value.extent());
   if (value.is(Kind::dict)) return value.keys();
   if (!value.is(Kind::string)) return value.expect(value.is_array(), "something to loop over").items();
   check_size(value.extent() * sizeof(Value));
@@ -27,7 +28,7 @@ inline Values elements(const Value& value) {
 }
 
 inline std::int64_t length(const Value& value) {
-  if (value.is(Kind::string)) return std::ssize(characters(value.text()));
+  if (value.is(Kind::string)) return count_characters(value.text());
   return value.is_defined() ? std::ssize(value.items()) : 0;
 }
 
@@ -40,6 +41,11 @@ inline Values pairs(const Value& dict) {
   return result;
 }
 
+inline Value substring(std::string_view text, std::int64_t first, std::int64_t count) {
+  text.remove_prefix(size_of_characters(text, first));
+  return Value(text.substr(0, size_of_characters(text, count)));
+}
+
 // Serves both a.b and a[b]. What is not there is undefined, and looking inside that is an error.
 inline Value subscript(const Value& value, const Value& key) {
   value.expect(value.is_defined(), "something to look inside");
@@ -48,7 +54,7 @@ inline Value subscript(const Value& value, const Value& key) {
   } else if (key.is_integral() && (value.is_array() || value.is(Kind::string))) {
     const std::int64_t size = length(value);
     const std::int64_t at = key.integer() + (key.integer() < 0 ? size : 0);
-    if (at >= 0 && at < size) return value.is_array() ? value.items()[at] : Value(characters(value.text())[at]);
+    if (at >= 0 && at < size) return value.is_array() ? value.items()[at] : substring(value.text(), at, 1);
   }
   return Value::undefined(to_text(key));
 }
@@ -63,10 +69,12 @@ inline Value slice(const Value& value, const Value& start, const Value& stop, co
     if (bound.is(Kind::none)) return at_end ? lowest + size : lowest;
     return std::clamp(bound.integer() + (bound.integer() < 0 ? size : 0), lowest, lowest + size);
   };
+  const std::int64_t first = position(start, step < 0), end = position(stop, step > 0);
+  if (step == 1 && !value.is_array()) return substring(value.text(), first, end - first);
   const auto letters = characters(value.is_array() ? "" : value.text());
   Values items;
   std::string text;
-  for (auto at = position(start, step < 0), end = position(stop, step > 0); (end - at) * step > 0; at += step) {
+  for (auto at = first; (end - at) * step > 0; at += step) {
     if (value.is_array()) {
       items.push_back(value.items()[at]);
     } else {
@@ -77,7 +85,7 @@ inline Value slice(const Value& value, const Value& start, const Value& stop, co
 }
 
 inline bool contains(const Value& container, const Value& item) {
-  if (container.is(Kind::string)) return container.text().find(item.text()) != std::string_view::npos;
+  if (container.is(Kind::string)) return search(container.text(), item.text()) != std::string_view::npos;
   const Values items = elements(container);
   return std::ranges::find(items, item) != items.end();
 }
@@ -89,6 +97,7 @@ inline bool contains(const Value& container, const Value& item) {
 }
 
 inline std::partial_ordering order(const Value& left, const Value& right) {
+  Budget::spend_bytes(std::min(left.extent(), right.extent()));
   if (left.is_integral() && right.is_integral()) return left.integer() <=> right.integer();
   if (left.is_number() && right.is_number()) return left.real() <=> right.real();
   if (left.is(Kind::string) && right.is(Kind::string)) return left.text() <=> right.text();
@@ -143,11 +152,13 @@ inline double real_arithmetic(std::string_view symbol, double left, double right
 }
 
 inline Value repeat(const Value& value, std::int64_t times) {
+  const auto count = static_cast<std::size_t>(std::clamp<std::int64_t>(times, 0, size_limit + 1)) * value.extent();
+  check_size(count * (value.is_array() ? sizeof(Value) : 1));
   Values items;
   std::string text;
-  for (; times > 0 && value.extent() > 0; --times) {
+  while (items.size() + text.size() < count) {
     if (value.is_array()) {
-      check_size((items.size() + value.extent()) * sizeof(Value));
+      Budget::spend(value.extent());
       items.insert(items.end(), value.items().begin(), value.items().end());
     } else {
       append(text, value.text());

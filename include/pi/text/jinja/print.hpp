@@ -34,6 +34,7 @@ inline std::string python_string(std::string_view text) {
     std::string escape = short_escape(code, quote);
     if (escape.empty() && !printable) {
       const std::size_t size = static_cast<std::size_t>(code > 0xFF) + static_cast<std::size_t>(code > 0xFFFF);
+      Budget::spend(4);
       escape = fmt::format("\\{}{:0{}x}", "xuU"[size], code, 2 << size);
     }
     append(quoted, escape.empty() ? character : escape);
@@ -42,6 +43,7 @@ inline std::string python_string(std::string_view text) {
 }
 
 inline std::string repr(const Value& value) {
+  Budget::spend(4);
   switch (value.kind()) {
     case Kind::undefined: return "Undefined";
     case Kind::none: return "None";
@@ -66,8 +68,9 @@ inline std::string repr(const Value& value) {
 
 // What {{ value }} writes.
 inline std::string to_text(const Value& value) {
-  if (value.is(Kind::string)) return std::string(value.text());
-  return value.is_defined() ? repr(value) : "";
+  if (!value.is(Kind::string)) return value.is_defined() ? repr(value) : "";
+  Budget::spend_bytes(value.extent());
+  return std::string(value.text());
 }
 
 struct JsonWriter {
@@ -105,6 +108,7 @@ struct JsonWriter {
       } else if (escape.empty() && (code < ' ' || (ascii && code > '~'))) {
         escape = fmt::format("\\u{:04x}", code);
       }
+      Budget::spend(escape.size());
       append(text, escape.empty() ? character : escape);
     });
     text += '"';

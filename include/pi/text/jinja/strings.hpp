@@ -16,20 +16,53 @@ namespace pi::detail::inline PI_ISA::jinja {
 inline bool is_space(std::int32_t code_point) { return is_white_space(code_point) || code_point >> 2 == 7; }
 
 inline std::vector<std::string_view> characters(std::string_view text) {
+  check_size(text.size() * 16);  // a view for each
+  Budget::spend(text.size());
   std::vector<std::string_view> result;
   for_each_character(text, [&](std::int32_t /*code_point*/, std::string_view bytes) { result.push_back(bytes); });
   return result;
 }
 
+inline bool begins_character(char byte) { return static_cast<std::uint8_t>(byte) >> 6 != 2; }
+
+inline std::int64_t count_characters(std::string_view text) {
+  Budget::spend(text.size() / 16);
+  return std::ranges::count_if(text, begins_character);
+}
+
+// The bytes of the first `count` characters.
+inline std::size_t size_of_characters(std::string_view text, std::int64_t count) {
+  std::size_t size = 0;
+  while (size < text.size() && (!begins_character(text[size]) || count-- > 0)) ++size;
+  Budget::spend(size / 16);
+  return size;
+}
+
 enum class Side : std::uint8_t { left, right, both };
+
+// find or rfind, which can take the product of the two lengths, with each attempt counted.
+inline std::size_t search(std::string_view text, std::string_view part, Side side = Side::left) {
+  if (part.size() > text.size()) return std::string_view::npos;
+  if (part.empty()) return side == Side::left ? 0 : text.size();
+  for (std::string_view starts = text.substr(0, text.size() - part.size() + 1);;) {
+    const std::size_t found = side == Side::left ? starts.find(part[0]) : starts.rfind(part[0]);
+    if (found == std::string_view::npos) return Budget::spend(starts.size() / 16), found;
+    const std::size_t at = starts.data() - text.data() + found, before = starts.size();
+    starts = side == Side::left ? starts.substr(found + 1) : starts.substr(0, found);
+    Budget::spend((before - starts.size()) / 16);
+    Budget::spend_bytes(part.size());
+    if (text.substr(at).starts_with(part)) return at;
+  }
+}
 
 // Takes off white space, or the characters of `set` if that is a string.
 inline std::string_view strip(std::string_view text, const Value& set = {}, Side side = Side::both) {
   const auto drop = [&](std::int32_t code_point) {
+    Budget::spend(1);
     if (!set.is_defined() || set.is(Kind::none)) return is_space(code_point);
     std::string character;
     append_utf8(character, code_point);
-    return set.text().find(character) != std::string_view::npos;
+    return search(set.text(), character) != std::string_view::npos;
   };
   if (side != Side::right) text = trim_left(text, drop);
   return side == Side::left ? text : trim_right(text, drop);
@@ -37,6 +70,7 @@ inline std::string_view strip(std::string_view text, const Value& set = {}, Side
 
 // Here and below, a negative `limit` is no limit.
 inline Values split_at_spaces(std::string_view text, std::int64_t limit) {
+  Budget::spend(text.size());
   Values words;
   for (text = trim_left(text, is_space); !text.empty(); text = trim_left(text, is_space)) {
     const auto in_word = [&](std::int32_t code_point) { return std::ssize(words) == limit || !is_space(code_point); };
@@ -53,7 +87,7 @@ inline Values split(std::string_view text, std::string_view separator, std::int6
   if (separator.empty()) throw Error("cannot split at an empty separator");
   Values parts;
   while (std::ssize(parts) != limit) {
-    const std::size_t at = side == Side::left ? text.find(separator) : text.rfind(separator);
+    const std::size_t at = search(text, separator, side);
     if (at == std::string_view::npos) break;
     const std::string_view before = text.substr(0, at);
     const std::string_view after = text.substr(at + separator.size());
@@ -69,6 +103,7 @@ inline Values split_lines(std::string_view text) {
   const auto in_line = [](std::int32_t code) {
     return (code < '\n' || code > '\r') && (code < 0x1C || code > 0x1E) && code != 0x85 && code >> 1 != 0x2028 >> 1;
   };
+  Budget::spend(text.size());
   Values lines;
   while (!text.empty()) {
     const std::string_view rest = trim_left(text, in_line);
@@ -84,7 +119,7 @@ inline std::string replace(std::string_view text, std::string_view from, std::st
   for (std::int64_t done = 0; done != limit; ++done) {
     // An empty string is found between any two characters.
     if (from.empty() && done > 0 && text.empty()) break;
-    const std::size_t at = from.empty() && done > 0 ? first_character(text).size : text.find(from);
+    const std::size_t at = from.empty() && done > 0 ? first_character(text).size : search(text, from);
     if (at == std::string_view::npos) break;
     append(result, text.substr(0, at));
     append(result, to);
@@ -95,6 +130,7 @@ inline std::string replace(std::string_view text, std::string_view from, std::st
 
 // Raises the letters for which raise(previous code point) holds, and lowers the others. The first has -1 before it.
 inline std::string recase(std::string_view text, bool (*raise)(std::int32_t)) {
+  Budget::spend(text.size());
   std::string result;
   std::int32_t previous = -1;
   for_each_character(text, [&](std::int32_t code_point, std::string_view /*bytes*/) {

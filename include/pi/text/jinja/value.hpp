@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "pi/core/error.hpp"
+#include "pi/text/jinja/budget.hpp"
 
 namespace pi::detail::inline PI_ISA::jinja {
 
@@ -27,6 +27,7 @@ inline void check_size(std::size_t bytes) {
 
 inline void append(std::string& text, std::string_view more) {
   check_size(text.size() + more.size());
+  Budget::spend_bytes(more.size());
   text += more;
 }
 
@@ -50,6 +51,7 @@ class Value {
   explicit Value(double number) : kind_(Kind::real), real_(number) {}
   explicit Value(std::string_view text) : Value(Kind::string, text) {}
   explicit Value(Values items, Kind kind = Kind::list) : Value(kind, {}) {
+    contents_->hold(items.size() * sizeof(Value));
     for (const Value& item : items) make_room(item);
     contents_->items = std::move(items);
   }
@@ -105,17 +107,20 @@ class Value {
       contents_->items[known - items().data()] = std::move(item);
     } else {
       make_room(key);
+      contents_->hold(2 * sizeof(Value));
       contents_->keys.push_back(key);
       contents_->items.push_back(std::move(item));
     }
   }
 
   bool operator==(const Value& other) const {
+    Budget::spend(1);
     if (is_integral() && other.is_integral()) return integer_ == other.integer_;
     if (is_number() && other.is_number()) return real() == other.real();
     if (kind_ != other.kind_) return false;
     if (!is_defined() || contents_ == other.contents_) return true;
     if (is(Kind::space) || extent() != other.extent()) return false;
+    Budget::spend_bytes(contents_->text.size());
     if (!is(Kind::dict)) return contents_->text == other.contents_->text && contents_->items == other.contents_->items;
     return std::all_of(keys().begin(), keys().end(), [&](const Value& key) {
       const Value* match = other.find(key);
@@ -128,10 +133,16 @@ class Value {
     std::string text;
     Values keys, items;
     std::size_t weight = 0;  // bytes, if nothing were shared
+    std::size_t held = 0;    // bytes of its own
     int depth = 0;
+
+    ~Contents() { Budget::release(held); }
+    void hold(std::size_t bytes) { Budget::hold(bytes), held += bytes; }
   };
 
   Value(Kind kind, std::string_view text) : kind_(kind), contents_(std::make_shared<Contents>()) {
+    Budget::spend(4);
+    contents_->hold(sizeof(Contents) + text.size());
     append(contents_->text, text);
     contents_->weight = text.size();
   }
@@ -140,6 +151,7 @@ class Value {
 
   // Keeping namespaces out of other values rules out cycles.
   void make_room(const Value& item) {
+    Budget::spend(1);
     if (item.is(Kind::space)) throw Error("a namespace inside another value is not supported");
     contents_->weight += item.weight();
     contents_->depth = std::max(contents_->depth, 1 + (item.contents_ ? item.contents_->depth : 0));
