@@ -37,7 +37,7 @@ GPU_TEST_CASE("fetched rows equal uploaded ones, in every format and at any addr
 bool uses_link(const Model& model) { return model.summary().back().starts_with("link:"); }
 
 // Half of everything is hot, and if they can be reordered, the neurons go backwards.
-Placement backwards_halves(const Profile& profile, const Costs& costs, Bytes budget) {
+[[maybe_unused]] Placement backwards_halves(const Profile& profile, const Costs& costs, Bytes budget) {
   Placement placement = share_of_everything(0.5)(profile, costs, budget);
   for (const WeightGroup& group : costs.groups) {
     for (int unit = group.units; group.reorderable && unit-- > 0;) placement[group.name].order.push_back(unit);
