@@ -25,8 +25,9 @@ bool has_line(const std::vector<std::string>& lines, const std::string& text) {
 
 DEVICE_TEST_CASE("a machine's figures are measured within the room given") {
   const D device = make_device<D>();
-  for (const Format& format : {format_of<Q4_0>, format_of<Q6_K>, Format{.id = 999}}) {
-    const double bandwidth = detail::measure_bandwidth(device, format, 5_MiB);
+  for (const Format& format : {format_of<Q4_0>, format_of<Q6_K>, format_of<F16>}) {
+    const double bandwidth =
+        detail::measure_bandwidth(device, detail::find_kernels<detail::BuiltInQuant>(device, format.id), 5_MiB);
     CHECK((bandwidth > 0 && std::isfinite(bandwidth)));
   }
   const double handoff = detail::measure_handoff(device);

@@ -112,7 +112,7 @@ class CpuAttention {
     for (int head = 0; head < heads_.key_count; ++head) {
       const auto values = row.subspan(head * heads_.size, heads_.size);
       if (cache_.in_bytes) {
-        encode(kernels_.format, values, slot_of(all, head, slot));
+        encode_as<Q8_0>(values, slot_of(all, head, slot));
       } else {
         kernels_.common.to_half(values.data(), heads_.size, reinterpret_cast<Half*>(slot_of(all, head, slot)));
       }

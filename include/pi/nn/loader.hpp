@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,13 +16,30 @@
 
 namespace pi::detail::inline PI_ISA {
 
+// One format's, on both sides.
+template <Device D>
+struct FormatKernels {
+  const typename D::Kernels* device = nullptr;
+  const RowKernels* host = nullptr;
+};
+
 template <Device D>
 struct LoadState {
   D device;
   Inventory inventory;
   std::vector<std::function<void(Placer<D>&)>> commits;
   std::unique_ptr<Placer<D>> placer;
+  std::map<std::uint32_t, FormatKernels<D>> kernels;  // of the formats in use
 };
+
+// For a format that is only converted from, so that its tuned kernels need not be compiled.
+inline const RowKernels* find_decoder(const Cpu& host, std::uint32_t type) {
+  const RowKernels* found = find_kernels<QuantSet<F32, F16, BF16>>(host, type);
+  AnyQuant::for_each([&]<class Q>(Q) {
+    if (Q::id == type && found == nullptr) found = &scalar::kernels<Q>;
+  });
+  return found;
+}
 
 }  // namespace pi::detail::inline PI_ISA
 
@@ -104,7 +122,7 @@ class Loader {
 
   std::vector<float> vector(std::string_view tensor, int size) const {
     const StoredTensor& stored = inventory().use(name(tensor), {size});
-    const Cpu::Kernels* decoder = detail::find_kernels<AnyQuant>(state_->device.host(), stored.type);
+    const Cpu::Kernels* decoder = detail::find_decoder(state_->device.host(), stored.type);
     if (decoder == nullptr) refuse_type(tensor, stored.type);
     std::vector<float> values(stored.extents[0]);
     decoder->decode(stored.bytes.data(), 0, static_cast<int>(values.size()), values.data());
@@ -128,7 +146,7 @@ class Loader {
     if (columns % 8 != 0) refuse("the tensor {:?} has rows of {} values, not a multiple of 8", name(tensor), columns);
 
     const Cpu::Kernels* decoder = detail::find_kernels<Q>(device.host(), stored.type);
-    if (decoder == nullptr && inventory().quant) decoder = detail::find_kernels<AnyQuant>(device.host(), stored.type);
+    if (decoder == nullptr && inventory().quant) decoder = detail::find_decoder(device.host(), stored.type);
     if (decoder == nullptr) refuse_type(tensor, stored.type);
     const Format format = format_in_use<Q>(decoder->format, columns, options.role);
     if (detail::find_kernels<Q>(device, format.id) == nullptr) refuse_type(tensor, format.id);
@@ -141,8 +159,9 @@ class Loader {
                           options.interleaved * row_bytes};
     inventory().matrices.push_back({name(tensor), scope_, options.role, view, decoder, format});
     reserve_fixed(options.role == Role::neuron_columns ? 16 * rows : 0);  // padding
-    return {inventory().matrices.back(), detail::find_kernels<Q>(device, format.id),
-            detail::find_kernels<Q>(device.host(), format.id)};
+    const auto [on_device, on_host] = state_->kernels[format.id] = {detail::find_kernels<Q>(device, format.id),
+                                                                    detail::find_kernels<Q>(device.host(), format.id)};
+    return {inventory().matrices.back(), on_device, on_host};
   }
 
   // Offers weights to the placement policy, with their neurons' firing rates if those are known.

@@ -95,6 +95,12 @@ void encode_block(const float* source, Block& block) {
   for (int i = 0; i < Q::block_size; ++i) set_code(block, i, low_bit_code<Q>(source[i] / scale));
 }
 
+template <Quant Q>
+void encode_as(std::span<const float> values, std::byte* out) {
+  auto* blocks = reinterpret_cast<typename Q::Block*>(out);
+  for (std::size_t i = 0; i < values.size() / Q::block_size; ++i) encode_block(&values[i * Q::block_size], blocks[i]);
+}
+
 }  // namespace pi::detail::inline PI_ISA
 
 namespace pi::inline PI_ISA {
@@ -105,10 +111,7 @@ inline void encode(const Format& format, std::span<const float> values, std::byt
   detail::BuiltInQuant::for_each([&]<class Q>(Q) {
     if (Q::id != format.id) return;
     known = true;
-    auto* blocks = reinterpret_cast<typename Q::Block*>(out);
-    for (std::size_t i = 0; i < values.size() / Q::block_size; ++i) {
-      detail::encode_block(&values[i * Q::block_size], blocks[i]);
-    }
+    detail::encode_as<Q>(values, out);
   });
   if (!known) throw Error("weights cannot be converted to {}", format.name);
 }

@@ -99,7 +99,7 @@ Forecast dry_run(Checkpoint checkpoint, const Policy& policy = {}, const LoadOpt
     model->on_gpu = true;
   }
   detail::plan(*model, options, gpu.budget, gpu.driver + gpu.others);
-  const Machine machine = detail::find_machine(device, *model, options);
+  const Machine machine = detail::find_machine(*state, *model, options);
   state->inventory.costs.machine = detail::rounded(machine);
   detail::place(*model, policy, gpu);
   return detail::forecast_of(*model, machine, options, gpu, /*gpu_is_real=*/D::has_own_memory);

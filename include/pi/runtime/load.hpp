@@ -148,7 +148,7 @@ Model load(const DeviceOf<Stack>& device, Checkpoint checkpoint, const Policy& p
   const bool fits = inventory.costs.bytes() <= model->plan.for_weights;
   model->machine = {.has_gpu = D::has_own_memory, .link_share = options.link_share.value_or(0)};
   detail::check_machine(model->machine);
-  if (!fits || options.measure) model->machine = detail::find_machine(device, *model, options);
+  if (!fits || options.measure) model->machine = detail::find_machine(*state, *model, options);
   if (!fits) inventory.costs.machine = detail::rounded(model->machine);
   detail::place(*model, policy, gpu);
 

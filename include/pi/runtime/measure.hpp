@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <optional>
@@ -12,7 +13,6 @@
 
 #include "pi/core/slices.hpp"
 #include "pi/cpu/queue.hpp"
-#include "pi/quant/quant.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
@@ -45,13 +45,11 @@ inline void touch(const Cpu& cpu, const Buffer& memory, Bytes size) {
                   [&](int part, int /*worker*/) { std::memset(memory.get() + part * 2_MiB, 0x11, 2_MiB); });
 }
 
-// In bytes a second, for products with weights in this format. It takes `room` bytes of the device at most, but no
+// In bytes a second, for products with these kernels. It takes `room` bytes of the device at most, but no
 // less than 2 MiB, and 2 MiB more for scratch.
 template <Device D>
-double measure_bandwidth(const D& device, Format format, Bytes room = probe_bytes) {
-  const typename D::Kernels* kernels = find_kernels<AnyQuant>(device, format.id);
-  if (kernels == nullptr) kernels = device.template kernels<F16>(), format = format_of<F16>;
-
+double measure_bandwidth(const D& device, const typename D::Kernels* kernels, Bytes room = probe_bytes) {
+  const Format& format = kernels->format;
   const Bytes stride = round_up(format.bytes(probe_width), 16);
   const Bytes size = std::clamp(room - room % 2_MiB, 2_MiB, probe_bytes);
   const int rows = static_cast<int>(size / stride / 32 * 32);
@@ -96,18 +94,18 @@ struct Lanes {
 // The lanes compete for the host's memory, so they are timed together, on one product that they divide in several ways.
 // The product outgrows the CPU's cache. It takes `staging` of the device, and 2 MiB for scratch.
 template <Device D>
-Lanes measure_lanes(const D& device, Format format, Bytes staging, std::optional<double> given_share) {
+Lanes measure_lanes(const D& device, const typename D::Kernels* kernels, const RowKernels* host_kernels, Bytes staging,
+                    std::optional<double> given_share) {
   const Bytes size = round_up(std::clamp<Bytes>(4 * ::sysconf(_SC_LEVEL3_CACHE_SIZE), probe_bytes, 1_GiB), 2_MiB);
-  if (find_kernels<AnyQuant>(device, format.id) == nullptr) format = format_of<F16>;
+  const Format& format = kernels->format;
   const Bytes stride = format.bytes(probe_width);
   const int rows = static_cast<int>(size / stride);
   const Buffer weights = allocate_pages(size);
   touch(device.host(), weights, size);
-  const Matrix<Cpu> cold{find_kernels<AnyQuant>(device.host(), format.id), weights.get(), rows, probe_width, stride};
+  const Matrix<Cpu> cold{host_kernels, weights.get(), rows, probe_width, stride};
   typename D::Store store(device, 0);
   store.finish();
-  const Matrix<D> mapped =
-      store.map(find_kernels<AnyQuant>(device, format.id), {format, weights.get(), rows, probe_width, stride});
+  const Matrix<D> mapped = store.map(kernels, {format, weights.get(), rows, probe_width, stride});
   if (!mapped) return {};
 
   const auto lanes_at = [&](double share, int tokens) {
@@ -118,19 +116,20 @@ Lanes measure_lanes(const D& device, Format format, Bytes staging, std::optional
   if (given_share) return lanes_at(*given_share, 1);
 
   // Goes on from `best`, in steps, until it is clearly past the peak.
-  const auto climb = [&](Lanes best, double step, int tokens) {
-    for (double share = best.share + step; share >= 0 && share <= 1; share += step) {
-      const Lanes next = lanes_at(share, tokens);
+  const auto climb = [&](Lanes best, int step, int tokens) {
+    for (auto sixteenths = std::lround(16 * best.share) + step; sixteenths >= 0 && sixteenths <= 16;
+         sixteenths += step) {
+      const Lanes next = lanes_at(static_cast<double>(sixteenths) / 16, tokens);
       if (next.bandwidth < 0.95 * best.bandwidth) break;
       if (next.bandwidth > best.bandwidth) best = next;
     }
     return best;
   };
-  Lanes lanes = climb(lanes_at(0, 1), 1.0 / 8, 1);
-  if (lanes.share > 0) lanes = climb(climb(lanes, 1.0 / 16, 1), -1.0 / 16, 1);
+  Lanes lanes = climb(lanes_at(0, 1), 2, 1);
+  if (lanes.share > 0) lanes = climb(climb(lanes, 1, 1), -1, 1);
   for (int i = 0; i < std::ssize(lanes.wide_shares); ++i) {
     const double from = i == 0 ? lanes.share : lanes.wide_shares[i - 1];
-    lanes.wide_shares[i] = climb(lanes_at(from, tokens_of_share(i)), 1.0 / 16, tokens_of_share(i)).share;
+    lanes.wide_shares[i] = climb(lanes_at(from, tokens_of_share(i)), 1, tokens_of_share(i)).share;
   }
   return lanes;
 }

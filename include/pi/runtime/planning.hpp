@@ -74,18 +74,23 @@ inline void plan(LoadedModel& model, const LoadOptions& options, Bytes budget, B
 // Measures the figures that the options do not give, in room that the plan has set aside and not yet filled. Those of
 // a GPU that is not there keep their defaults.
 template <Device D>
-Machine find_machine(const D& device, const LoadedModel& model, const LoadOptions& options) {
+Machine find_machine(const LoadState<D>& state, const LoadedModel& model, const LoadOptions& options) {
+  const D& device = state.device;
   const std::vector<Format> formats = formats_in_use(model.inventory());
-  const Format format = formats.empty() ? format_of<F16> : formats.front();
+  const FormatKernels<D> kernels =
+      formats.empty() ? FormatKernels<D>{device.template kernels<F16>(), device.host().template kernels<F16>()}
+                      : state.kernels.at(formats.front().id);
   Machine machine{.has_gpu = model.on_gpu};
-  machine.host_bandwidth = options.host_bandwidth ? *options.host_bandwidth : measure_bandwidth(device.host(), format);
+  machine.host_bandwidth =
+      options.host_bandwidth ? *options.host_bandwidth : measure_bandwidth(device.host(), kernels.host);
   if constexpr (D::has_own_memory) {
-    if (!options.gpu_bandwidth) machine.gpu_bandwidth = measure_bandwidth(device, format, model.plan.for_weights);
+    if (!options.gpu_bandwidth)
+      machine.gpu_bandwidth = measure_bandwidth(device, kernels.device, model.plan.for_weights);
     if (!options.handoff_seconds) machine.handoff_seconds = measure_handoff(device);
     machine.link_share = options.link_share.value_or(0);
     check_machine(machine);
     if (model.plan.staging > 0 && options.link_share != 0 && model.inventory().costs.bytes() > model.plan.for_weights) {
-      const Lanes lanes = measure_lanes(device, format, model.plan.staging, options.link_share);
+      const Lanes lanes = measure_lanes(device, kernels.device, kernels.host, model.plan.staging, options.link_share);
       machine.link_share = lanes.share, machine.wide_link_shares = lanes.wide_shares;
       if (!options.host_bandwidth && lanes.share > 0) machine.host_bandwidth = lanes.bandwidth;
     }
