@@ -49,7 +49,7 @@ def check(headers: list[Path], scratch: Path, jobs: int) -> int:
     def compile_alone(header: Path) -> list[Path] | None:
         unit, base = units[header], bases[header]
         unit.write_text(f'#include "{header}"\n' * 2)  # twice, to catch a missing #pragma once
-        command: sources.Command = [*cxx, *(["-include-pch", f"{units[base]}.pch"] if base else [])]
+        command: list[str | Path] = [*cxx, *(["-include-pch", f"{units[base]}.pch"] if base else [])]
         command += ["-x", "c++-header", unit, "-o", f"{unit}.pch"]
         return None if sources.failures({header: command}, 1) else followers[header]
 

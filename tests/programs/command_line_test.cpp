@@ -40,6 +40,28 @@ TEST_CASE_FIXTURE(Programs, "pi-bench reports rates and memory") {
   CHECK((result.at("peak_vram_bytes") > 0) == (result.at("device") == "cuda"));
 }
 
+TEST_CASE_FIXTURE(Programs, "--draft keeps the reply, and reports what was accepted") {
+  const Outcome plain = run(chat + Command{"-p", "hi", "--draft-length", "0"});
+  const Outcome drafted = run(chat + Command{"-p", "hi", "--draft", model, "--fixed-draft", "--no-lookup"});
+  CHECK(drafted.status == 0);
+  CHECK(drafted.out == plain.out);
+  CHECK(drafted.says("draft: 9 of 9 accepted, 5.50 tokens a pass"));
+  CHECK_FALSE(plain.says("accepted"));
+
+  const Command bench{"pi-bench", "-m", model, "--draft", model, "--json", "-n", "5"};
+  const auto replies = run(bench + Command{"--fixed-draft", "--no-lookup"}).json();
+  CHECK(replies.at("tokens_per_pass") > 3);
+  CHECK(replies.at("acceptance") > 0.9);
+  const auto widths = run(bench + Command{"--widths", "-p", "0"}).json();
+  CHECK(widths.at("pass_s").at("16") > 0);
+  CHECK(widths.at("draft_token_s") > 0);
+
+  auto tokens = checkpoint.metadata.get<std::vector<std::string>>("tokenizer.ggml.tokens");
+  tokens[0] = "<other>";
+  checkpoint.metadata.set("tokenizer.ggml.tokens", tokens);
+  check_refusal(chat + Command{"-p", "hi", "--draft", save(checkpoint, folder / "other.gguf")}, "another vocabulary");
+}
+
 TEST_CASE_FIXTURE(Programs, "a prompt file gives the same reply however it was saved") {
   const Outcome expected = run(chat + Command{"-p", "hé\nyo"});
   CHECK(expected.status == 0);

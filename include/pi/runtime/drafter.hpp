@@ -45,16 +45,17 @@ class Drafter {
     const std::size_t known = text.size();
     const int most = std::min(options_.length, writer.room() - 1);
     guesses_.clear();
-    checked_ = 0;
+    double expected = 0;  // of right guesses
     for (double reach = 1; std::ssize(guesses_) < most && !writer.has_ended();) {
       const std::optional<Guess> guess = next_guess(writer, text, reach);
       if (!guess) break;
       guesses_.push_back(*guess);
       reach *= hit_rates_[guess->kind]();
       if (!pays(reach, 0)) break;
-      text.push_back(guess->token);
+      text.push_back(guess->token), expected += reach;
       if (ends_turn(guess->token)) break;
     }
+    if (options_.adapts && !session_ && expected < first_guess_cost) text.resize(known);
     checked_ = static_cast<int>(text.size() - known);
     return text;
   }
@@ -76,6 +77,9 @@ class Drafter {
   // Guesses of one kind are right about equally often. A lookup's kind is the length of its match, from 2 on, and the
   // model's is the fifth in which its own probability lies.
   static constexpr int lookup_kinds = 5;
+
+  // In plain passes, at worst: a second token changes the kernels. Lookups alone must promise more than that.
+  static constexpr double first_guess_cost = 0.65;
 
   struct Guess {
     Token token;
