@@ -49,8 +49,11 @@ def check(headers: list[Path], scratch: Path, jobs: int) -> int:
     def compile_alone(header: Path) -> list[Path] | None:
         unit, base = units[header], bases[header]
         unit.write_text(f'#include "{header}"\n' * 2)  # twice, to catch a missing #pragma once
-        command: list[str | Path] = [*cxx, *(["-include-pch", f"{units[base]}.pch"] if base else [])]
-        command += ["-x", "c++-header", unit, "-o", f"{unit}.pch"]
+        command: sources.Command = [*cxx, "-x", "c++-header", unit, "-o", f"{unit}.pch"]
+        quick = [*command, "-include-pch", f"{units[base]}.pch"] if base else None
+        if quick and subprocess.run(quick, capture_output=True, check=False).returncode == 0:
+            return followers[header]
+        # A chain of precompiled headers can lose a macro, so only a failure without one counts.
         return None if sources.failures({header: command}, 1) else followers[header]
 
     passed = 0

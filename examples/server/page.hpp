@@ -7,9 +7,10 @@
 
 namespace pi::programs::server {
 
+extern const char *const page_html, *const page_css, *const page_js;
+
 // The policy lets it load only its own files and talk only to this server, and lets no script turn text into markup.
 inline HttpResponse page_file(std::string_view path) {
-#include "page_files.inc"
   if (path == "/page.css") return {.body = page_css, .type = "text/css; charset=utf-8"};
   if (path == "/page.js") return {.body = page_js, .type = "text/javascript; charset=utf-8"};
   return {.body = page_html,

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
 
 #include "pi/core/isa.hpp"
 
@@ -35,8 +36,8 @@ inline double link_share_of_chosen(int tokens, double share, const ColdRates& ra
   constexpr double repeat_cost = 0.25;  // of a row that is in the CPU's cache already
   const double part = 1.0 / rates.size(), pace = 1 - share;
   double left = 0, taken = 1;  // the CPU's work from `taken` on
-  for (auto rate = rates.rbegin(); rate != rates.rend(); ++rate) {
-    const double any = 1 - std::pow(1 - *rate, tokens), cost = any + repeat_cost * (tokens * *rate - any);
+  for (std::size_t at = rates.size(); at-- > 0;) {
+    const double any = 1 - std::pow(1 - rates[at], tokens), cost = any + repeat_cost * (tokens * rates[at] - any);
     const double lead = taken * pace - left * share, closing = pace + cost * share;
     if (lead <= part * closing) return lead > 0 ? std::max(0.0, taken - lead / closing) : taken;
     left += part * cost, taken -= part;
