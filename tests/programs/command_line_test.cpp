@@ -48,7 +48,7 @@ TEST_CASE_FIXTURE(Programs, "--draft keeps the reply, and reports what was accep
   CHECK(drafted.says("draft: 9 of 9 accepted, 5.50 tokens a pass"));
   CHECK_FALSE(plain.says("accepted"));
 
-  const Command bench{"pi-bench", "-m", model, "--draft", model, "--json", "-n", "5"};
+  const Command bench{"pi-bench", "-m", model, "--draft", model, "--json", "-n", "5", "-c", "400"};
   const auto replies = run(bench + Command{"--fixed-draft", "--no-lookup"}).json();
   CHECK(replies.at("tokens_per_pass") > 3);
   CHECK(replies.at("acceptance") > 0.9);
