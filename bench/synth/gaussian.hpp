@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pi/core/split_mix.hpp"
 #include "pi/quant/quant.hpp"
 
 namespace pi::synth {
@@ -24,12 +25,7 @@ class Random {
     state_ = (*this)();
   }
 
-  std::uint64_t operator()() {
-    std::uint64_t bits = state_ += 0x9E3779B97F4A7C15;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-    return bits ^ bits >> 31;
-  }
+  std::uint64_t operator()() { return detail::split_mix(state_); }
 
  private:
   std::uint64_t state_;

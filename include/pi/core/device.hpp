@@ -56,6 +56,9 @@ struct Neurons {
   const float* output_bias = nullptr;  // added to the output, whatever fires
 
   int count() const { return gate.rows; }
+
+  // Whether a gate often gives exactly zero, so that its neuron's other rows are not needed.
+  bool gives_zeros() const { return activation.is_sparse() || floors != nullptr; }
 };
 
 class CpuQueue;

@@ -61,9 +61,7 @@ class FeedForward {
   }
 
   // Whether a few tokens leave so many neurons at zero that only the gates are worth reading for all.
-  bool skips_later_rows() const {
-    return !selection_ && !x_.is_wide() && (neurons_.activation.is_sparse() || neurons_.floors != nullptr);
-  }
+  bool skips_later_rows() const { return !selection_ && !x_.is_wide() && neurons_.gives_zeros(); }
 
   // Many tokens choose nearly every neuron between them, so all are computed, and the selection is only a mask.
   void fire_together() {

@@ -85,7 +85,7 @@ class GpuLink {
               const ColdRates& rates) {
     if (capacity(mapped) == 0) return {.left = selection};
     const int tokens = x.rows();
-    const bool gate_first = mapped.down_by_neuron && (mapped.activation.is_sparse() || mapped.floors != nullptr);
+    const bool gate_first = mapped.down_by_neuron && mapped.gives_zeros();
     if (tokens > 1 || !(selection || gate_first)) {
       const double share =
           selection ? link_share_of_chosen(tokens, share_, rates) : link_share_for(tokens, share_, wide_shares_);

@@ -40,7 +40,7 @@ class GpuOperand {
 
   // Gives these neurons' values. They are those from `first` on in the selection's numbering.
   void fire(const Neurons<Cuda>& neurons, const Selection<Cuda>& selection, int first, const Tensor<Cuda>& values) {
-    const bool skips = selection || neurons.activation.is_sparse() || neurons.floors != nullptr;
+    const bool skips = selection || neurons.gives_zeros();
     if (!skips && x_.rows() == 1 && neurons.up.kernels == neurons.gate.kernels) {
       return launch(*neurons.gate.kernels,
                     {.targets = {gate_of(neurons, values), up_of(neurons, values)}, .count = 2, .paired = true});

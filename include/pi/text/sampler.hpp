@@ -20,6 +20,7 @@
 
 #include "pi/core/error.hpp"
 #include "pi/core/row.hpp"
+#include "pi/core/split_mix.hpp"
 
 namespace pi::inline PI_ISA {
 
@@ -87,13 +88,7 @@ class Sampler {
     return left.value != right.value ? left.value > right.value : left.token < right.token;
   };
 
-  // SplitMix64's step.
-  static std::uint64_t mixed(std::uint64_t bits) {
-    bits += 0x9E3779B97F4A7C15U;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
-    return bits ^ bits >> 31;
-  }
+  static std::uint64_t mixed(std::uint64_t bits) { return detail::split_mix(bits); }
 
   // The last `chosen` tokens of the history are this sampler's own.
   std::span<const float> penalized(std::span<const float> logits, std::span<const Token> history, std::size_t chosen) {
