@@ -235,7 +235,9 @@ TEST_CASE("the PCIe lane's share of several tokens' neurons gives both lanes the
   CHECK(detail::link_share_of_chosen(1, 0.5, rates) == doctest::Approx(1.0 / 8));
   CHECK(detail::link_share_for(1, 0.3, {0.2, 0.5, 0.7}) == 0.3);
   CHECK(detail::link_share_for(4, 0.3, {0.2, 0.5, 0.7}) == 0.3);
-  CHECK(detail::link_share_for(5, 0.3, {0.2, 0.5, 0.7}) == 0.5);
+  CHECK(detail::link_share_for(2, 0.3, {0.45, 0.5, 0.7}) == doctest::Approx(0.35));
+  CHECK(detail::link_share_for(5, 0.3, {0.2, 0.5, 0.7}) == doctest::Approx(0.35));
+  CHECK(detail::link_share_for(16, 0.3, {0.2, 0.5, 0.7}) == 0.7);
   CHECK(detail::link_share_for(17, 0.3, {0.2, 0.5, 0.7}) == 1);
 }
 

@@ -5,12 +5,13 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <iterator>
 
 #include "pi/core/isa.hpp"
 
 namespace pi::inline PI_ISA {
 
-// The PCIe lane's share for passes of up to 4, 8 and 16 tokens. It grows as the CPU becomes bound by arithmetic.
+// The PCIe lane's share for passes of 4, 8 and 16 tokens. It grows as the CPU becomes bound by arithmetic.
 using WideShares = std::array<double, 3>;
 
 }  // namespace pi::inline PI_ISA
@@ -22,9 +23,17 @@ inline constexpr int most_shared_tokens = 16;
 
 constexpr int tokens_of_share(int index) { return 4 << index; }
 
+// Between the measured widths, it lies on a straight line.
 inline double link_share_for(int tokens, double share, const WideShares& wide) {
-  if (tokens > most_shared_tokens) return 1;
-  return tokens == 1 ? share : std::max(share, wide[tokens <= 4 ? 0 : tokens <= 8 ? 1 : 2]);
+  int narrower = 1;
+  for (int i = 0; i < std::ssize(wide); ++i) {
+    const int wider = tokens_of_share(i);
+    const double next = std::max(share, wide[i]);
+    if (tokens <= wider) return std::lerp(share, next, static_cast<double>(tokens - narrower) / (wider - narrower));
+    narrower = wider;
+    share = next;
+  }
+  return 1;
 }
 
 // The chance that a predictor chooses a neuron for a token, in each sixteenth of an FFN's cold ones.
