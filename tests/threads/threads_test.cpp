@@ -1,9 +1,11 @@
 // All that threads share: the pool, the mailbox and the scheduler. CI also runs this file under ThreadSanitizer.
 #include <atomic>
 #include <mutex>
+#include <numeric>
 #include <random>
 #include <thread>
 
+#include "pi/cpu/context.hpp"
 #include "pi/cuda/mailbox.hpp"
 #include "pi/runtime/scheduler.hpp"
 #include "support/puppet.hpp"
@@ -32,6 +34,31 @@ TEST_CASE("a pool's results are visible to each of several callers, after sleepi
   call();
   other.join();
   CHECK(wrong == 0);
+}
+
+TEST_CASE("guided ranges cover each list once, within their sizes, and shrink") {
+  const std::array lengths{1000, 0, 5, 333};
+  for (const int threads : {1, 3}) {
+    detail::CpuContext context(std::make_shared<detail::ThreadPool>(threads));
+    for (int turn = 0; turn < 200; ++turn) {
+      const detail::TaskSizes sizes{4, turn % 2 == 0 ? 64 : 8};  // a late worker meets other sizes
+      std::vector<std::vector<int>> given;                       // for each item, the size of its range
+      given.reserve(lengths.size());
+      for (const int length : lengths) given.emplace_back(length);
+      std::atomic<int> items = 0, misplaced = 0;
+      context.run_guided(
+          std::ssize(lengths), [&](int list) { return lengths[list]; }, sizes,
+          [&](int list, int first, int count, detail::Arena& /*scratch*/) {
+            std::ranges::fill(std::span(given[list]).subspan(first, count), count);
+            items += count;
+            misplaced += first % sizes.least != 0 || count > sizes.most ? 1 : 0;
+          });
+      REQUIRE(items == std::reduce(lengths.begin(), lengths.end()));
+      REQUIRE(misplaced == 0);
+      for (const auto& list : given) REQUIRE(std::ranges::count(list, 0) == 0);
+      if (threads == 1) REQUIRE(std::pair{given[0].front(), given[3][330]} == std::pair{sizes.most, sizes.least});
+    }
+  }
 }
 
 TEST_CASE("a mailbox carries each hand-off both ways, and a failed job releases the other side") {

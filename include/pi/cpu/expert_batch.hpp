@@ -98,18 +98,14 @@ class ExpertBatch {
                     [&](int row) { std::ranges::copy(x.row(rows_[row].token), all.data(row)); });
   }
 
-  // Calls work(group, first, count, scratch) for pieces of every group's rows of weights from `begin` to `end`. Where
-  // there is little to do, each thread gets one piece.
-  void for_each_task(std::span<const Operand> inputs, int begin, int end, const auto& work) const {
-    const int each = divide_up((end - begin) * groups(), context_.threads());
-    const int narrow = std::clamp(round_up(each / std::clamp(each / 128, 1, 4), 4), 16, batch_rows);
-    std::vector<std::array<int, 3>> tasks;
-    for (int group = 0; group < groups(); ++group) {
-      const int step = inputs[group].is_wide() ? panel_rows : narrow;
-      for (int first = begin; first < end; first += step) tasks.push_back({group, first, std::min(step, end - first)});
-    }
-    context_.run(static_cast<int>(tasks.size()),
-                 [&](int task, Arena& scratch) { work(tasks[task][0], tasks[task][1], tasks[task][2], scratch); });
+  // Calls work(group, first, count, scratch) for pieces of every group's matrix, from the row `begin` on.
+  void for_each_task(std::span<const Operand> inputs, int matrix, int begin, const auto& work) const {
+    const Matrix<Cpu>& like = weights(0, matrix);
+    const bool wide = std::ranges::any_of(inputs, &Operand::is_wide);
+    const TaskSizes sizes = wide ? TaskSizes{panel_rows, panel_rows} : inputs[0].task_sizes(like);
+    context_.run_guided(
+        groups(), [&](int /*group*/) { return like.rows - begin; }, sizes,
+        [&](int group, int first, int count, Arena& scratch) { work(group, begin + first, count, scratch); });
   }
 
   Tensor<Cpu> product(std::span<const Operand> inputs, int group, int matrix, int first, int count,

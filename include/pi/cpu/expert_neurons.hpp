@@ -28,7 +28,7 @@ class ExpertNeurons {
   // [picks, neurons]
   Tensor<Cpu> values() {
     Tensor<Cpu> all = batch_.tensor(experts_.neurons());
-    batch_.for_each_task(inputs_, 0, all.columns(), [&](int group, int first, int count, Arena& scratch) {
+    batch_.for_each_task(inputs_, up_matrix, 0, [&](int group, int first, int count, Arena& scratch) {
       write(fire(group, first, count, scratch), batch_.rows_of(all, group).slice_columns(first, count), Write::replace);
     });
     const std::int64_t rows = all.matrix().size();

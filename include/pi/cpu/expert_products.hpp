@@ -30,7 +30,7 @@ namespace pi::detail::inline PI_ISA {
 // For down matrices with a column for each neuron.
 inline void multiply_down(const ExpertBatch& batch, const Tensor<Cpu>& values, const Tensor<Cpu>& outputs) {
   const std::vector<Operand> inputs = batch.operands(values, {batch.weights(0, down_matrix)}, [](int /*row*/) {});
-  batch.for_each_task(inputs, 0, outputs.columns(), [&](int group, int first, int count, Arena& scratch) {
+  batch.for_each_task(inputs, down_matrix, 0, [&](int group, int first, int count, Arena& scratch) {
     write(batch.product(inputs, group, down_matrix, first, count, scratch),
           batch.rows_of(outputs, group).slice_columns(first, count), Write::replace);
   });
@@ -53,7 +53,8 @@ inline void sum_down_rows(const ExpertBatch& batch, const Tensor<Cpu>& values, c
     const Selection<Cpu> listed = batch.rows_of(firing, group);
     const std::int64_t all = own.matrix().size(), fired = listed.matrix().col(0).sum();
     const RowSums sums(context, batch.weights(group, down_matrix), own);
-    own.rows() > small_batch_tokens&& fired > all / 4 ? sums.add_dense(out) : sums.add_sparse(out, listed);
+    own.rows() > small_batch_tokens&& fired > all / 4 ? sums.add_dense(out)
+                                                      : sums.write_sparse(out, listed, Write::add);
     batch.count_rows(batch.weights(group, down_matrix), all, fired);
   }
 }
@@ -80,7 +81,7 @@ PI_FUNC void project_experts(CpuContext& context, const ExpertWork& work, const 
   if (work.groups.empty() || first_row >= neurons) return;
   const ExpertBatch batch(context, work);
   const std::vector<Operand> inputs = batch.gather(x);
-  batch.for_each_task(inputs, first_row, neurons, [&](int group, int first, int count, Arena& scratch) {
+  batch.for_each_task(inputs, up_matrix, first_row, [&](int group, int first, int count, Arena& scratch) {
     for (int matrix = work.experts.first_matrix(); matrix <= up_matrix; ++matrix) {
       const Tensor<Cpu> products = inputs[group].project(batch.weights(group, matrix), first, count, scratch);
       for (int i = 0; i < products.rows(); ++i) {

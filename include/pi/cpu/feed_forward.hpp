@@ -48,9 +48,13 @@ class FeedForward {
     if (!neurons_.down_by_neuron) {
       multiply(context_, std::array{Product<Cpu>{neurons_.down, nullptr, y, mode}}, values_);
     } else {
-      if (mode == Write::replace) y.matrix().setZero();
       const RowSums sums(context_, neurons_.down, values_);
-      together&& x_.is_wide() ? sums.add_dense(y) : sums.add_sparse(y, selection_);
+      if (together && x_.is_wide()) {
+        if (mode == Write::replace) y.matrix().setZero();
+        sums.add_dense(y);
+      } else {
+        sums.write_sparse(y, selection_, mode);
+      }
     }
     if (neurons_.output_bias != nullptr)
       y.matrix().rowwise() += Eigen::RowVectorXf::Map(neurons_.output_bias, y.columns());
@@ -75,8 +79,7 @@ class FeedForward {
     x_.prepare_for(neurons_.gate, context_);
     x_.prepare_for(neurons_.up, context_);
     const bool all_up = neurons_.up && !skips_later_rows();
-    const int step = x_.task_rows(neurons_.count(), context_.threads());
-    context_.run_ranges(neurons_.count(), step, [&](int first, int count, Arena& scratch) {
+    context_.run_guided(neurons_.count(), x_.task_sizes(neurons_.gate), [&](int first, int count, Arena& scratch) {
       const auto gate = x_.project(neurons_.gate, first, count, scratch);
       const auto up = all_up ? x_.project(neurons_.up, first, count, scratch) : Tensor<Cpu>();
       for (int token = 0; token < values_.rows(); ++token) {
@@ -97,25 +100,6 @@ class FeedForward {
     });
   }
 
-  int listed_count() const { return selection_ ? *selection_.data() : neurons_.count(); }
-
-  // Calls work(token, first, last) for ranges of neurons that make up one of several equal parts of the first token's.
-  // Several tokens take turns on a few neurons, whose rows then come from memory once.
-  void in_part(int part, int parts, const auto& work) const {
-    const int tokens = values_.rows(), listed = listed_count(), step = tokens == 1 ? batch_rows : 32;
-    const auto boundary = [&](int index) {
-      if (index == listed) return neurons_.count();
-      return selection_ && index > 0 ? selection_.data()[1 + index] : index;
-    };
-    int index = listed * part / parts;
-    const int end = listed * (part + 1) / parts;
-    do {
-      const int next = std::min(index + step, end), first = index == 0 ? 0 : boundary(index);
-      for (int token = 0; token < tokens; ++token) work(token, first, boundary(next));
-      index = next;
-    } while (index < end);
-  }
-
   // Calls work(neurons) for batches of a token's chosen neurons in [first, last).
   void in_batches(int token, int first, int last, const auto& work) const {
     const auto chosen = selection_ ? chosen_between(selection_, token, first, last) : std::span<const std::int32_t>();
@@ -132,16 +116,23 @@ class FeedForward {
     }
   }
 
+  // The tasks divide the first token's neurons. Several tokens take turns on a few, whose rows then come from memory
+  // once.
   void fire_listed() {
     x_.round_for(neurons_.gate, context_);
     x_.round_for(neurons_.up, context_);
-    const int tasks = std::clamp(listed_count() / 4, 1,
-                                 context_.threads() * std::clamp(listed_count() / context_.threads() / 32, 1, 8));
-    context_.run(tasks, [&](int task, Arena& /*scratch*/) {
-      in_part(task, tasks, [&](int token, int first, int last) {
+    const int listed = std::max(selection_ ? *selection_.data() : neurons_.count(), 1);
+    const auto boundary = [&](int index) {
+      if (index == listed) return neurons_.count();
+      return selection_ && index > 0 ? selection_.data()[1 + index] : index;
+    };
+    const int least = least_task_rows(neurons_.gate, 4), most = values_.rows() == 1 ? batch_rows : std::max(least, 32);
+    context_.run_guided(listed, {least, most}, [&](int index, int count, Arena& /*scratch*/) {
+      const int first = boundary(index), last = boundary(index + count);
+      for (int token = 0; token < values_.rows(); ++token) {
         std::fill(values_.data(token) + first, values_.data(token) + last, 0.0F);
-        in_batches(token, first, last, [&](std::span<std::int32_t> listed) { fire(token, listed); });
-      });
+        in_batches(token, first, last, [&](std::span<std::int32_t> batch) { fire(token, batch); });
+      }
     });
   }
 

@@ -8,6 +8,7 @@
 #include "pi/cpu/context.hpp"
 #include "pi/cpu/cpu.hpp"
 #include "pi/cpu/elementwise.hpp"
+#include "pi/cpu/kernels/prefetch.hpp"
 
 namespace pi::detail::inline PI_ISA {
 
@@ -16,6 +17,13 @@ inline constexpr int batch_rows = 256;
 
 inline const std::byte* row_address(const Matrix<Cpu>& matrix, int row) {
   return matrix.data + (matrix.order != nullptr ? matrix.order[row] : row) * matrix.stride;
+}
+
+// The fewest rows, in multiples of `step`, that are worth a task's cold start.
+inline int least_task_rows(const Matrix<Cpu>& matrix, int step) {
+  constexpr Bytes least_bytes = 24 << 10;
+  const Bytes rows = least_bytes / std::max<Bytes>(matrix.kernels->format.bytes(matrix.columns), 1);
+  return std::clamp(static_cast<int>(rows) / step * step, step, panel_rows);
 }
 
 void write(const Tensor<Cpu>& from, const Tensor<Cpu>& to, Write mode);
@@ -88,7 +96,7 @@ class Operand {
     }
   }
 
-  // The products of every token and `count` rows, which are no more than task_rows().
+  // The products of every token and `count` rows, which are no more than task_sizes() allows.
   Tensor<Cpu> project(const Matrix<Cpu>& matrix, int first, int count, Arena& scratch) const {
     const RowKernels& kernels = *matrix.kernels;
     const RowBatch rows(matrix, first, count);
@@ -108,10 +116,9 @@ class Operand {
 
   bool is_wide() const { return x_.rows() > small_batch_tokens; }
 
-  // Long runs prefetch well, and several tasks per thread finish together.
-  int task_rows(int rows, int threads) const {
-    if (is_wide() && storage_) return panel_rows;
-    return std::clamp(round_up(divide_up(rows, 4 * threads), 16), 16, batch_rows);
+  TaskSizes task_sizes(const Matrix<Cpu>& matrix) const {
+    if (is_wide()) return storage_ ? TaskSizes{panel_rows, panel_rows} : TaskSizes{16, batch_rows};
+    return {least_task_rows(matrix, x_.rows() == 1 ? 4 : band_rows), batch_rows};
   }
 
  private:
@@ -141,22 +148,18 @@ PI_FUNC void write(const Tensor<Cpu>& from, const Tensor<Cpu>& to, Write mode) {
 
 PI_FUNC void multiply(CpuContext& context, std::span<const Product<Cpu>> products, const Tensor<Cpu>& x) {
   Operand operand(x);
-  int rows = 0, tasks = 0;
-  for (const auto& product : products) {
-    operand.prepare_for(product.matrix, context);
-    rows += product.matrix.rows;
-  }
-  const int step = operand.task_rows(rows, context.threads());
-  for (const auto& product : products) tasks += divide_up(product.matrix.rows, step);
-
-  context.run(tasks, [&](int task, Arena& scratch) {
-    const Product<Cpu>* product = products.data();
-    for (; task * step >= product->matrix.rows; ++product) task -= divide_up(product->matrix.rows, step);
-    const int first = task * step, count = std::min(step, product->matrix.rows - first);
-    const auto values = operand.project(product->matrix, first, count, scratch);
-    if (product->bias != nullptr) values.matrix().rowwise() += Eigen::RowVectorXf::Map(product->bias + first, count);
-    write(values, product->out.slice_columns(first, count), product->write);
-  });
+  for (const auto& product : products) operand.prepare_for(product.matrix, context);
+  const auto widest = std::ranges::max_element(products, {}, [](const auto& product) { return product.matrix.rows; });
+  if (widest == products.end() || widest->matrix.rows == 0) return;
+  context.run_guided(
+      static_cast<int>(products.size()), [&](int index) { return products[index].matrix.rows; },
+      operand.task_sizes(widest->matrix),
+      [&](int index, int first, int count, Arena& scratch) {
+        const Product<Cpu>& product = products[index];
+        const auto values = operand.project(product.matrix, first, count, scratch);
+        if (product.bias != nullptr) values.matrix().rowwise() += Eigen::RowVectorXf::Map(product.bias + first, count);
+        write(values, product.out.slice_columns(first, count), product.write);
+      });
 }
 
 }  // namespace pi::detail::inline PI_ISA

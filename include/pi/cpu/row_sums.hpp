@@ -27,7 +27,7 @@ class RowSums {
   RowSums(CpuContext& context, const Matrix<Cpu>& matrix, const Tensor<Cpu>& values);
 
   // Reads only the rows whose value is not zero. They are all in the selection, if there is one.
-  void add_sparse(const Tensor<Cpu>& y, const Selection<Cpu>& selection) const;
+  void write_sparse(const Tensor<Cpu>& y, const Selection<Cpu>& selection, Write mode) const;
 
   // Decodes each row once, for many tokens.
   void add_dense(const Tensor<Cpu>& y) const;
@@ -99,14 +99,14 @@ PI_FUNC RowSums::RowSums(CpuContext& context, const Matrix<Cpu>& matrix, const T
   parts_ = std::clamp(matrix.rows / 128, 1, threads / spans);
 }
 
-PI_FUNC void RowSums::add_sparse(const Tensor<Cpu>& y, const Selection<Cpu>& selection) const {
+PI_FUNC void RowSums::write_sparse(const Tensor<Cpu>& y, const Selection<Cpu>& selection, Write mode) const {
   const int tokens = values_.rows(), spans = divide_up(y.columns(), span_columns_);
   const auto others = context_.arena().tensor<Cpu>((parts_ - 1) * tokens, y.columns());
   context_.run(parts_ * spans, [&](int task, Arena& /*scratch*/) {
     const int part = task / spans, column = task % spans * span_columns_;
     const auto sums = (part == 0 ? y : others.slice_rows((part - 1) * tokens, tokens))
                           .slice_columns(column, std::min(span_columns_, y.columns() - column));
-    if (part > 0) sums.matrix().setZero();
+    if (part > 0 || mode == Write::replace) sums.matrix().setZero();
     add_sparse_part(part, column, sums, selection);
   });
   if (parts_ == 1) return;

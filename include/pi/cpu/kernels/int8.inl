@@ -56,7 +56,7 @@ PI_TARGET void dot_int8(RowList rows, int columns, const Int8Rows& activations, 
     for (std::size_t first = 0; first < groups; first += stretch_groups) {
 #pragma GCC unroll 2
       for (int r = 0; r < streams; ++r) {
-        prefetch<Stretch<Q>::bytes>(next[r] + Stretch<Q>::offset_of(first));
+        prefetch<Stretch<Q>::bytes, CacheLevel::second>(next[r] + Stretch<Q>::offset_of(first));
         totals[r] = add_stretch(Stretch<Q>(row[r], first, row_bytes - span_bytes<Q>), first, groups, x, totals[r]);
       }
     }

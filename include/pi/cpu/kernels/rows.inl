@@ -56,6 +56,7 @@ PI_TARGET inline void accumulate_rows(RowList rows, std::size_t first, const Pre
   for (int r = 0; r < Count; ++r) {
     row[r] = rows[first + r];
     next[r] = prefetcher.after(first + r);
+    if constexpr (!std::same_as<Q, Unpacked>) prefetcher.walk_page_after(first + r);
   }
   int column = 0;
   for (; column + 32 <= columns; column += 32) {
@@ -83,7 +84,9 @@ PI_TARGET inline void accumulate_rows(RowList rows, std::size_t first, const Pre
 
 template <class Q>
 PI_TARGET void accumulate(RowList rows, const float* weights, int columns, float* y) {
+  if (rows.empty()) return;
   const Prefetcher prefetcher(rows, columns * sizeof(typename Q::Block) / Q::block_size, 4);
+  if constexpr (!std::same_as<Q, Unpacked>) prefetcher.start_at(0);
   std::size_t first = 0;
   for (; first + 4 <= rows.size(); first += 4) accumulate_rows<Q, 4>(rows, first, prefetcher, weights, columns, y);
   for (; first < rows.size(); ++first) accumulate_rows<Q, 1>(rows, first, prefetcher, weights, columns, y);
