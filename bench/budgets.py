@@ -62,11 +62,18 @@ class Peer:
     def by_layers(self, budget: str, pass_size: int) -> Result:
         return self.run(max(self.layers - int(self.room(budget, pass_size) / self.layer_mib), 0), pass_size, 16)
 
+    def by_whole_layers(self, budget: str) -> Result:
+        """Each takes its attention and its cache along. llama.cpp counts the head as a layer."""
+        bare = self.run(0, 512, 1, "--gpu-layers", 1)["peak_mib"]
+        attention = float(budget) * 1024 - bare - self.room(budget, 512)
+        count = int((float(budget) * 1024 - bare) / (self.layer_mib + attention / self.layers))
+        return self.run(0, 512, 16, "--gpu-layers", count + 1)
+
     def placements(self, budget: str) -> list[Result]:
         if budget == "all":
             return [self.run(0, PROMPT, self.tokens)]
         if not self.is_mixture:
-            return [self.by_layers(budget, pass_size) for pass_size in (512, PROMPT)]
+            return [self.by_layers(budget, 512), self.by_layers(budget, PROMPT), self.by_whole_layers(budget)]
         cached = self.run(self.layers, 512, self.tokens, "--cache-mib", self.room(budget, 512) - 32)
         return [cached, self.by_layers(budget, PROMPT)]
 

@@ -1,7 +1,7 @@
 """What `pi-bench --walk` measures, for llama.cpp, whose own benchmark feeds only random ids.
 
 It needs PyPI's llama-cpp-python, built with CUDA. All goes to the GPU but the experts, or else the FFNs, of the first
---cpu-layers.
+--cpu-layers; or, with --gpu-layers, only that many whole layers.
 """
 
 import argparse
@@ -23,8 +23,8 @@ def open_context(options: argparse.Namespace) -> Any:
     overrides = (ctypes.c_void_p * 4)(ctypes.addressof(pattern), library.ggml_backend_cpu_buffer_type())
 
     loading = llama.llama_model_default_params()
-    loading.n_gpu_layers = 999
-    loading.load_mode = llama.LLAMA_LOAD_MODE_NONE  # pinned, which is faster than mapped
+    loading.n_gpu_layers = options.gpu_layers
+    loading.load_mode = llama.LLAMA_LOAD_MODE_NONE  # pinned, which prefills several times faster than mapped
     loading.tensor_buft_overrides = ctypes.addressof(overrides)
     model = llama.llama_model_load_from_file(options.model.encode(), loading)
 
@@ -42,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     defaults = {"threads": 8, "context": 4096, "prompt": 2048, "tokens": 256, "pass-size": 512, "depth": 0}
-    for name, default in (defaults | {"cpu-layers": 0, "cache-mib": 0, "cpu-share": 0.0}).items():
+    for name, default in (defaults | {"gpu-layers": 999, "cpu-layers": 0, "cache-mib": 0, "cpu-share": 0.0}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     options = parser.parse_args()
     context = open_context(options)
