@@ -123,5 +123,18 @@ TEST_CASE("a choice's likelihood is that of its tokens after the context") {
   CHECK_REFUSED(score_choices(session, {"x", {"a", ""}}), "empty");
 }
 
+TEST_CASE("the lanes' share follows their rates, whichever trial other work disturbs") {
+  for (const auto& [pcie_rate, expected] : {std::pair{30.0, 0.5}, {10.0, 0.25}, {0.1, 0.0}, {930.0, 31.0 / 32}}) {
+    for (const int disturbed : {-1, 0, 1, 2}) {
+      int trial = 0;
+      const double share = detail::balanced_share(1.0 / 3, [&, rate = pcie_rate](double tried) {
+        const double cpu = (1 - tried) / (trial++ == disturbed ? 3 : 30), pcie = tried / rate;
+        return detail::PassTimes{std::max(cpu, pcie), cpu, pcie};
+      });
+      CHECK(share == expected);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace pi::test

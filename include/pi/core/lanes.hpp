@@ -36,6 +36,25 @@ inline double link_share_for(int tokens, double share, const WideShares& wide) {
   return 1;
 }
 
+// The seconds of a pass, and of each lane's part of it.
+struct PassTimes {
+  double whole, cpu_lane, pcie_lane;
+};
+
+// The PCIe lane's share, in 32nds, at which both lanes end together. time_at(share) gives a trial's PassTimes. Each
+// trial starts from the last one's answer, and the median answer counts, so one that other work disturbs does no harm.
+double balanced_share(double share, const auto& time_at) {
+  std::array<double, 3> answers{};
+  for (double& answer : answers) {
+    share = std::clamp(share, 1.0 / 16, 15.0 / 16);
+    const PassTimes times = time_at(share);
+    answer = share * times.cpu_lane / (share * times.cpu_lane + (1 - share) * times.pcie_lane);
+    share = answer;
+  }
+  std::ranges::sort(answers);
+  return std::round(32 * answers[1]) / 32;
+}
+
 // The chance that a predictor chooses a neuron for a token, in each sixteenth of an FFN's cold ones.
 using ColdRates = std::array<double, 16>;
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstring>
 #include <limits>
 #include <optional>
@@ -22,19 +21,24 @@ inline constexpr int probe_width = 4096;
 
 // The shortest of a few passes in which `work` is given `tokens` rows. A GPU captures the second, and replays the rest.
 template <Device D, class Work>
-double time_pass(const D& device, const Work& work, const QueueLimits& limits = {}, int tokens = 1) {
+PassTimes time_pass(const D& device, const Work& work, const QueueLimits& limits = {}, int tokens = 1) {
+  StageTimes stages;
   typename D::Queue queue(device, limits);
+  if (limits.staging > 0) queue.time_stages(&stages);
   const std::vector<Row> rows(tokens);
   const auto pass = [&] {
     const Tensor<D> x = queue.feed(probe_width, [](auto /*rows*/, const Tensor<Cpu>& out) { out.matrix().setOnes(); });
     work(queue, x);
     return x;
   };
-  double shortest = std::numeric_limits<double>::infinity();
+  constexpr double never = std::numeric_limits<double>::infinity();
+  PassTimes shortest{never, never, never};
   for (int turn = 0; turn < (D::has_own_memory ? 6 : 3); ++turn) {
+    stages = {};
     Stopwatch stopwatch;
     queue.run(rows, pass, /*repeatable=*/true);
-    shortest = std::min(shortest, stopwatch.lap());
+    shortest = {std::min(shortest.whole, stopwatch.lap()), std::min(shortest.cpu_lane, stages.host_seconds),
+                std::min(shortest.pcie_lane, stages.link_seconds)};
   }
   return shortest;
 }
@@ -56,12 +60,12 @@ double measure_bandwidth(const D& device, const typename D::Kernels* kernels, By
   const Buffer weights = device.allocate(size);
   if constexpr (!D::has_own_memory) touch(device, weights, size);  // a GPU reads anything equally fast
   const int products = D::has_own_memory ? 8 : 1;                  // enough to hide the launch
-  const double seconds = time_pass(device, [&](auto& queue, const Tensor<D>& x) {
+  const PassTimes times = time_pass(device, [&](auto& queue, const Tensor<D>& x) {
     const std::array product{
         Product<D>{{kernels, weights.get(), rows, probe_width, stride}, nullptr, queue.tensor(1, rows)}};
     for (int done = 0; done < products; ++done) queue.multiply(product, x);
   });
-  return static_cast<double>(products * rows * stride) / seconds;
+  return static_cast<double>(products * rows * stride) / times.whole;
 }
 
 // As a Linear does it, but in parts of a layer's size, and with the results dropped.
@@ -108,27 +112,25 @@ Lanes measure_lanes(const D& device, const typename D::Kernels* kernels, const R
   const Matrix<D> mapped = store.map(kernels, {format, weights.get(), rows, probe_width, stride});
   if (!mapped) return {};
 
-  const auto lanes_at = [&](double share, int tokens) {
-    const auto work = [&](auto& queue, const Tensor<D>& x) { multiply_on_both_lanes(queue, x, mapped, cold); };
-    const double seconds = time_pass(device, work, {.staging = staging, .link_share = share}, tokens);
-    return Lanes{share, static_cast<double>(size) / seconds};
+  const auto work = [&](auto& queue, const Tensor<D>& x) { multiply_on_both_lanes(queue, x, mapped, cold); };
+  const auto time_at = [&](double share, int tokens) {
+    return time_pass(device, work, {.staging = staging, .link_share = share}, tokens);
   };
-  if (given_share) return lanes_at(*given_share, 1);
+  const auto bandwidth_in = [&](const PassTimes& times) { return static_cast<double>(size) / times.whole; };
+  Lanes lanes{given_share.value_or(0)};
+  lanes.bandwidth = bandwidth_in(time_at(lanes.share, 1));
+  if (given_share) return lanes;
 
-  // Goes on from `best`, in steps of 32nds, until it is clearly past the peak.
-  const auto climb = [&](Lanes best, int step, int tokens) {
-    for (auto parts = std::lround(32 * best.share) + step; parts >= 0 && parts <= 32; parts += step) {
-      const Lanes next = lanes_at(static_cast<double>(parts) / 32, tokens);
-      if (next.bandwidth < 0.97 * best.bandwidth) break;
-      if (next.bandwidth > best.bandwidth) best = next;
-    }
-    return best;
-  };
-  Lanes lanes = climb(lanes_at(0, 1), 4, 1);
-  if (lanes.share > 0) lanes = climb(climb(lanes, 1, 1), -1, 1);
+  double together = 0;
+  double share = balanced_share(1.0 / 3, [&](double tried) {
+    const PassTimes times = time_at(tried, 1);
+    together = std::max(together, bandwidth_in(times));
+    return times;
+  });
+  if (together > lanes.bandwidth) lanes = {share, together};
   for (int i = 0; i < std::ssize(lanes.wide_shares); ++i) {
-    const double from = i == 0 ? lanes.share : lanes.wide_shares[i - 1];
-    lanes.wide_shares[i] = climb(lanes_at(from, tokens_of_share(i)), 1, tokens_of_share(i)).share;
+    share = balanced_share(share, [&](double tried) { return time_at(tried, tokens_of_share(i)); });
+    lanes.wide_shares[i] = share;
   }
   return lanes;
 }
@@ -141,10 +143,10 @@ double measure_handoff(const D& device) {
     pool->run(pool->size(), [](int /*task*/, int /*worker*/) {});
     out.matrix() = x.matrix();
   };
-  const double seconds = time_pass(device, [&](auto& queue, const Tensor<D>& x) {
+  const PassTimes times = time_pass(device, [&](auto& queue, const Tensor<D>& x) {
     for (int done = 0; done < handoffs; ++done) queue.join(queue.start(x, {}, probe_width, job), x, Write::replace);
   });
-  return seconds / handoffs;
+  return times.whole / handoffs;
 }
 
 }  // namespace pi::detail::inline PI_ISA
