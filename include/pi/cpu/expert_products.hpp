@@ -53,7 +53,7 @@ inline void sum_down_rows(const ExpertBatch& batch, const Tensor<Cpu>& values, c
     const Selection<Cpu> listed = batch.rows_of(firing, group);
     const std::int64_t all = own.matrix().size(), fired = listed.matrix().col(0).sum();
     const RowSums sums(context, batch.weights(group, down_matrix), own);
-    own.rows() > small_batch_tokens&& fired > all / 4 ? sums.add_dense(out)
+    own.rows() > small_batch_tokens&& fired > all / 4 ? sums.write_dense(out, Write::add)
                                                       : sums.write_sparse(out, listed, Write::add);
     batch.count_rows(batch.weights(group, down_matrix), all, fired);
   }

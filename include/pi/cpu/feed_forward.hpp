@@ -49,12 +49,7 @@ class FeedForward {
       multiply(context_, std::array{Product<Cpu>{neurons_.down, nullptr, y, mode}}, values_);
     } else {
       const RowSums sums(context_, neurons_.down, values_);
-      if (together && x_.is_wide()) {
-        if (mode == Write::replace) y.matrix().setZero();
-        sums.add_dense(y);
-      } else {
-        sums.write_sparse(y, selection_, mode);
-      }
+      together&& x_.is_wide() ? sums.write_dense(y, mode) : sums.write_sparse(y, selection_, mode);
     }
     if (neurons_.output_bias != nullptr)
       y.matrix().rowwise() += Eigen::RowVectorXf::Map(neurons_.output_bias, y.columns());

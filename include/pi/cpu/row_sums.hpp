@@ -1,5 +1,5 @@
-// y += values * matrix, where the matrix has a row for each neuron: an FFN's last step, in the layout that lets it
-// skip.
+// Writes or adds values * matrix to y, where the matrix has a row for each neuron: an FFN's last step, in the layout
+// that lets it skip.
 //
 // A token's sum is taken in one order, whatever its pass: the rows are divided into a few parts, each part is summed
 // from its first row to its last, and the parts are added in turn. Skipping a row whose value is zero changes no bit.
@@ -30,7 +30,7 @@ class RowSums {
   void write_sparse(const Tensor<Cpu>& y, const Selection<Cpu>& selection, Write mode) const;
 
   // Decodes each row once, for many tokens.
-  void add_dense(const Tensor<Cpu>& y) const;
+  void write_dense(const Tensor<Cpu>& y, Write mode) const;
 
  private:
   // Collects a token's rows, so that one call to the kernel has many to prefetch.
@@ -116,7 +116,7 @@ PI_FUNC void RowSums::write_sparse(const Tensor<Cpu>& y, const Selection<Cpu>& s
   });
 }
 
-PI_FUNC void RowSums::add_dense(const Tensor<Cpu>& y) const {
+PI_FUNC void RowSums::write_dense(const Tensor<Cpu>& y, Write mode) const {
   const int width = std::clamp(matrix_.columns / context_.threads() / 32 * 32, 32, 128);
   context_.run_ranges(matrix_.columns, width, [&](int column, int count, Arena& scratch) {
     const auto panel = scratch.tensor<Cpu>(panel_rows, width), sums = scratch.tensor<Cpu>(y.rows(), width);
@@ -124,7 +124,7 @@ PI_FUNC void RowSums::add_dense(const Tensor<Cpu>& y) const {
     panel.matrix().setZero();
     for (int part = 0; part < parts_; ++part) {
       sums.matrix().setZero();
-      if (part == 0) write(own, own_sums, Write::replace);
+      if (part == 0 && mode == Write::add) write(own, own_sums, Write::replace);
       for_each_range(part, panel_rows, [&](int first, int last) {
         decode_panel(first, last, column, panel.slice_columns(0, count));
         matrix_.kernels->common.multiply_add({values_.data() + first, values_.stride()}, {panel.data(), panel.stride()},

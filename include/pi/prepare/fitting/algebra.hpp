@@ -86,7 +86,8 @@ class Algebra {
   Dense combine(const DenseRows& x, const Matrix<Cpu>& weights) {
     Dense out = Dense::Zero(x.rows(), weights.columns);
     if (accelerated(x, weights, true, out)) return out;
-    in_batches(x, out, [&](const auto& from, const auto& to) { RowSums(context_, weights, from).add_dense(to); });
+    in_batches(x, out,
+               [&](const auto& from, const auto& to) { RowSums(context_, weights, from).write_dense(to, Write::add); });
     return out;
   }
 
