@@ -64,9 +64,9 @@ class Peer:
 
     def by_whole_layers(self, budget: str) -> Result:
         """Each takes its attention and its cache along. llama.cpp counts the head as a layer."""
-        bare = self.run(0, 512, 1, "--gpu-layers", 1)["peak_mib"]
-        attention = float(budget) * 1024 - bare - self.room(budget, 512)
-        count = int((float(budget) * 1024 - bare) / (self.layer_mib + attention / self.layers))
+        room = float(budget) * 1024 - self.run(0, 512, 1, "--gpu-layers", 1)["peak_mib"]
+        attention = room - self.room(budget, 512)
+        count = int(room / (self.layer_mib + attention / self.layers))
         return self.run(0, 512, 16, "--gpu-layers", count + 1)
 
     def placements(self, budget: str) -> list[Result]:
